@@ -1,0 +1,126 @@
+"""The contract between the loop and a learning algorithm.
+
+    for each episode:  sweep... -> begin -> step... -> end_episode
+
+No two of these ever run at once. `begin` and `step` are the tick: constant work, no allocation that grows,
+no I/O, no compiling.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from numpy.typing import NDArray
+
+from controller.errors import BadInput
+from controller.plant import Observation, Spec
+from controller.policy import Policy
+from controller.settings import Settings
+
+Outcome = Literal["terminated", "truncated", "fault"]
+Arrays = dict[str, NDArray[Any]]
+
+MAX_PAIRS = 20_000_000
+"""The largest table, as states times actions."""
+
+
+class Learner(ABC):
+    """Construction allocates, and compiles every kernel, before any plant is armed."""
+
+    Options: ClassVar[type[Settings]] = Settings
+    """The `learner.*` settings that this learner uses. Any other is an error."""
+
+    def __init__(self, spec: Spec, options: Any, seed: int) -> None:
+        self.spec = spec
+        self.options = options
+        self.seed = seed
+        self.health: dict[str, float] = {}
+        """Counters worth showing, such as clipped readings. Updated between episodes."""
+
+    @abstractmethod
+    def begin(self, observation: Observation) -> int:
+        """Choose an episode's first action."""
+
+    @abstractmethod
+    def step(
+        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> int:
+        """Take one Q step, and choose the next action.
+
+        `action` is the one that was really applied. The loop has checked that all values are finite and
+        possible. With `learn` false the transition is not to be trusted: only choose.
+        """
+
+    def end_episode(self, outcome: Outcome) -> None:  # noqa: B027
+        """Quick bookkeeping, while the plant is stopped and before its reset starts."""
+
+    def sweep(self) -> bool:
+        """Do one slice of the work between episodes, and say whether more remains.
+
+        A slice takes well under 1 ms, spent in `nogil` kernels. Whole episodes may run between any two
+        slices. With nothing left to do, this changes nothing.
+        """
+        return False
+
+    @abstractmethod
+    def policy(self) -> Policy:
+        """The best known actions, as a copy. May be slow, but must not change what the learner does next."""
+
+    def glance(self) -> Policy:
+        """Like `policy`, for live pictures: may be rough, must be quick."""
+        return self.policy()
+
+    def frozen(self) -> "Learner":
+        """A learner that follows `policy` and never learns or explores."""
+        return Frozen(self)
+
+    @abstractmethod
+    def save(self) -> Arrays:
+        """Copies of all that changes: table, model, schedules, random state and unfinished sweep.
+
+        Called after `end_episode` or between slices. No object arrays.
+        """
+
+    @abstractmethod
+    def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        """Carry on exactly as the learner that gave `saved` would have."""
+
+    def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        """Start from another run's learning, in such a way that new samples soon outweigh it."""
+        self.load(saved)
+
+
+class Frozen(Learner):
+    """Follows another learner's policy, and leaves that learner as it was."""
+
+    def __init__(self, source: Learner) -> None:
+        super().__init__(source.spec, source.options, source.seed)
+        self._source = source
+        self._policy = source.policy()
+
+    def begin(self, observation: Observation) -> int:
+        return int(self._policy.actions[self._policy.state(observation)])
+
+    def step(
+        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> int:
+        return self.begin(observation)
+
+    def policy(self) -> Policy:
+        return self._policy
+
+    def save(self) -> Arrays:
+        return self._source.save()
+
+    def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        self._source.load(saved)
+        self._policy = self._source.policy()
+
+
+def check_table_size(states: int, actions: int, remedy: str) -> None:
+    """Refuse a table past the limit, before anything is allocated."""
+    if states * actions > MAX_PAIRS:
+        raise BadInput(
+            f"the table would have {states:,} states x {actions:,} actions, "
+            f"past the limit of {MAX_PAIRS:,} entries; {remedy}"
+        )

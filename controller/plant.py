@@ -1,0 +1,182 @@
+"""The contract between the loop and whatever it controls.
+
+    open, then for each episode:  reset -> (apply -> one period -> observe)... -> stop,  then close
+
+`stop` also runs on every exit, whatever the cause.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.errors import BadInput, PlantFault
+
+Floats = NDArray[np.float64]
+
+Observation = Any
+"""A state number, for a plant with `states`; one float per sensor, for a plant with `sensors`."""
+
+Judge = Callable[[Floats, int], tuple[Floats, NDArray[np.bool_]]]
+"""A task's declared rules: (readings after a step, one row each; the action) -> (rewards, terminated)."""
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One continuous reading. The table covers `low` to `high`; an infinite end is found from samples."""
+
+    name: str
+    low: float = -math.inf
+    high: float = math.inf
+    unit: str = ""
+    bins: int | None = None
+    edges: tuple[float, ...] | None = None
+    """The boundaries between bins, rising, in place of `bins`. n edges make n + 1 bins."""
+    limits: tuple[float, float] | None = None
+    """A reading outside these ends the episode."""
+    wraps: bool = False
+    """An angle: `high` is the same place as `low`."""
+
+    def __post_init__(self) -> None:
+        if not self.low < self.high:
+            raise BadInput(f"sensor {self.name}: low ({self.low}) must be below high ({self.high})")
+        if self.bins is not None and self.bins < 1:
+            raise BadInput(f"sensor {self.name}: bins must be at least 1, not {self.bins}")
+        if self.edges is not None and not all(a < b for a, b in pairwise(self.edges)):
+            raise BadInput(f"sensor {self.name}: edges must rise, but are {list(self.edges)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What a plant is. Give `states` for a discrete plant or `sensors` for a continuous one."""
+
+    actions: int
+    states: int = 0
+    sensors: tuple[Sensor, ...] = ()
+    rate_hz: float = 50.0
+    max_steps: int = 10_000
+    reset_timeout_s: float | None = 60.0
+    """None for a plant that waits for a person, or that keeps its own deadlines."""
+    action_names: tuple[str, ...] = ()
+    action_values: tuple[tuple[float, ...], ...] = ()
+    """What each action sends to the actuators, where that is known."""
+    judge: Judge | None = None
+    """None for a black box, whose rewards and ends have to be learned."""
+    layout: tuple[str, ...] = ()
+    """A grid's map, for pictures. State = row * columns + column."""
+
+    def __post_init__(self) -> None:
+        if self.actions < 1:
+            raise BadInput(f"a plant needs at least one action, not {self.actions}")
+        if (self.states > 0) == bool(self.sensors):
+            raise BadInput("a plant's spec needs either states or sensors, and not both")
+
+
+@dataclass(slots=True)
+class Step:
+    """What followed an action. The loop reads it at once, so a plant may reuse one object."""
+
+    observation: Observation
+    reward: float = 0.0
+    terminated: bool = False
+    """The task itself ended: nothing follows this state."""
+    truncated: bool = False
+    """Time ran out: the state still has a future, and learners count on it."""
+    applied: int | None = None
+    """The action that was really in force, if that may differ from the one asked for."""
+    stale: bool = False
+    """The observation is old or the interval is unknown: act on it, but learn nothing from it."""
+
+
+@dataclass
+class Context:
+    """What a plant may know of the run. All of it survives a resume."""
+
+    seed: int = 0
+    realtime: bool = False
+    period_s: float = 0.02
+    episodes: int = 0
+    """Episodes finished so far."""
+    ticks: int = 0
+    """Steps in those episodes."""
+    rng: np.random.Generator = field(init=False)
+    """Draw from this alone, and one seed gives one result."""
+
+    def __post_init__(self) -> None:
+        self.rng = np.random.default_rng([self.seed, 1])
+
+
+class Plant(ABC):
+    """Something that moves. For a simulation, `Simulation` is shorter."""
+
+    spec: Spec
+    context: Context
+    """Set before `open`."""
+    health: Mapping[str, float] = MappingProxyType({})
+    """Counters worth watching, such as a link's lost frames. Another thread may copy them."""
+
+    async def open(self) -> None:  # noqa: B027
+        """Connect, without moving anything."""
+
+    @abstractmethod
+    async def reset(self) -> Observation:
+        """Bring the plant to a start state and return it. The sweep runs while this is awaited."""
+
+    @abstractmethod
+    def apply(self, action: int) -> None:
+        """Start an action, without waiting. After `stop` and before `reset`, raise."""
+
+    @abstractmethod
+    async def observe(self) -> Step:
+        """Report what followed the last action."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """Make the plant safe. Called at any moment, perhaps twice, perhaps after a failed `open`."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release what `open` took."""
+
+
+class Simulation(Plant):
+    """A plant that is computed. Write `start` and `step`."""
+
+    _live = False
+    _action = 0
+
+    @abstractmethod
+    def start(self) -> Observation:
+        """Go to a start state and return it."""
+
+    @abstractmethod
+    def step(self, action: int) -> Step:
+        """Advance by one period."""
+
+    async def reset(self) -> Observation:
+        self._live = True
+        return self.start()
+
+    def apply(self, action: int) -> None:
+        if not self._live:
+            raise PlantFault("the plant was stepped after its episode ended; reset it first")
+        self._action = action
+
+    async def observe(self) -> Step:
+        step = self.step(self._action)
+        if step.terminated or step.truncated:
+            self._live = False
+        return step
+
+    async def stop(self) -> None:
+        self._live = False
+
+
+def readings_of(spec: Spec) -> Sequence[str]:
+    """The names of an observation's columns in logs and telemetry."""
+    return [sensor.name for sensor in spec.sensors] or ["state"]

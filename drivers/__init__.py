@@ -1,0 +1,1 @@
+"""The wire protocol, the links and the device side. Knows nothing of learning."""

@@ -1,0 +1,1 @@
+"""Adapters to the plant contract: simulations, Gymnasium, and a robot behind a link."""

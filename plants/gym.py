@@ -1,0 +1,154 @@
+"""A Gymnasium environment as a plant."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from controller.errors import BadInput
+from controller.plant import Observation, Sensor, Simulation, Spec, Step
+from controller.settings import Settings
+
+_MAX_ACTIONS = 4096
+_HUGE = 1e30  # environments write "unbounded" as the largest float32
+
+
+class GymOptions(Settings):
+    levels: int = Field(3, ge=2, le=_MAX_ACTIONS)
+    """How many values each continuous action is cut into."""
+    bins: int | tuple[int, ...] | None = None
+    """Bins for every continuous reading, or for each one."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to `gymnasium.make`."""
+
+
+class GymPlant(Simulation):
+    """The first episode gets the run's seed; later ones get seeds drawn from it."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], options: GymOptions, *, owned: bool = False) -> None:
+        self._env, self._owned = env, owned
+        self._actions = _actions_of(env.action_space, options.levels)
+        states = 0
+        self.encode: Callable[[Any], Observation]
+        if isinstance(env.observation_space, spaces.Box):
+            self.encode = lambda observation: np.ravel(observation).tolist()
+        else:
+            states, self.encode = _numbering(env.observation_space)
+        self.spec = Spec(
+            actions=len(self._actions),
+            states=states,
+            sensors=() if states else _sensors_of(env.observation_space, options.bins),
+            rate_hz=env.metadata.get("render_fps") or Spec.rate_hz,
+            max_steps=_time_limit(env) or Spec.max_steps,
+            action_values=tuple(tuple(a.ravel().tolist()) for a in self._actions if _is_continuous(a)),
+        )
+
+    @classmethod
+    def make(cls, name: str, options: GymOptions, max_steps: int | None = None) -> "GymPlant":
+        try:
+            env = gymnasium.make(name, max_episode_steps=max_steps, **options.kwargs)
+        except (gymnasium.error.Error, ImportError, TypeError, KeyError, ValueError) as error:
+            raise BadInput(f"gym:{name}: {error}") from error
+        return cls(env, options, owned=True)
+
+    def decode(self, action: int) -> Any:
+        chosen = self._actions[action]
+        return chosen.copy() if isinstance(chosen, np.ndarray) else chosen
+
+    def start(self) -> Observation:
+        context = self.context
+        seed = int(context.rng.integers(2**31)) if context.episodes else context.seed
+        return self.encode(self._env.reset(seed=seed)[0])
+
+    def step(self, action: int) -> Step:
+        observation, reward, terminated, truncated, _ = self._env.step(self.decode(action))
+        return Step(self.encode(observation), float(reward), bool(terminated), bool(truncated))
+
+    async def close(self) -> None:
+        if self._owned:
+            self._env.close()
+
+
+def _is_continuous(action: Any) -> bool:
+    return isinstance(action, np.ndarray) and action.dtype.kind == "f"
+
+
+def _time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit wrapper, with or without a spec
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return None
+
+
+def _numbering(space: spaces.Space[Any]) -> tuple[int, Callable[[Any], int]]:
+    """How many observations a discrete space has, and the function that numbers them."""
+    if isinstance(space, spaces.Discrete):
+        count, start = int(space.n), int(space.start)
+
+        def number(value: Any) -> int:
+            if not start <= value < start + count or value != int(value):
+                raise ValueError(f"impossible state {value}, outside {space}")
+            return int(value) - start
+
+        return count, number
+    if isinstance(space, spaces.MultiDiscrete):
+        parts = [
+            _numbering(spaces.Discrete(n, start=s))
+            for n, s in zip(space.nvec.flat, space.start.flat, strict=True)
+        ]
+    elif isinstance(space, spaces.Tuple):
+        parts = [_numbering(part) for part in space.spaces]
+    else:
+        raise BadInput(
+            f"observations of type {type(space).__name__} are not supported here; "
+            "use a Box, or Discrete, MultiDiscrete and Tuples of those two"
+        )
+
+    def combine(values: Any) -> int:
+        state = 0
+        flat = np.ravel(values) if isinstance(space, spaces.MultiDiscrete) else values
+        for (count, number), value in zip(parts, flat, strict=True):
+            state = state * count + number(value)
+        return state
+
+    return math.prod(count for count, _ in parts), combine
+
+
+def _sensors_of(space: Any, bins: int | tuple[int, ...] | None) -> tuple[Sensor, ...]:
+    lows, highs = space.low.ravel().tolist(), space.high.ravel().tolist()
+    counts = bins if isinstance(bins, tuple) else (bins,) * len(lows)
+    if len(counts) != len(lows):
+        raise BadInput(f"plant.bins: has {len(counts)} values, but the plant has {len(lows)} readings")
+    return tuple(
+        Sensor(
+            f"obs{index}",
+            low if low > -_HUGE else -math.inf,
+            math.inf if high > _HUGE else high if high > low else low + 1,
+            bins=count,
+        )
+        for index, (low, high, count) in enumerate(zip(lows, highs, counts, strict=True))
+    )
+
+
+def _actions_of(space: spaces.Space[Any], levels: int) -> list[Any]:
+    axes: list[Any]
+    if isinstance(space, spaces.Discrete):
+        axes = [range(int(space.start), int(space.start + space.n))]
+    elif isinstance(space, spaces.MultiDiscrete):
+        axes = [range(s, s + n) for n, s in zip(space.nvec.flat, space.start.flat, strict=True)]
+    elif isinstance(space, spaces.Box) and space.is_bounded():
+        axes = [
+            np.linspace(low, high, levels) for low, high in zip(space.low.flat, space.high.flat, strict=True)
+        ]
+    else:
+        raise BadInput(f"actions of {space} are not supported; use Discrete, MultiDiscrete or a bounded Box")
+    count = math.prod(map(len, axes))
+    if count > _MAX_ACTIONS:
+        raise BadInput(f"the plant would have {count:,} actions, past the limit of {_MAX_ACTIONS:,}")
+    if isinstance(space, spaces.Discrete):
+        return list(axes[0])
+    return [np.array(values, space.dtype).reshape(space.shape or ()) for values in itertools.product(*axes)]
