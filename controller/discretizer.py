@@ -25,7 +25,7 @@ def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
     if len(spec.sensors) > MAX_SENSORS:
         raise BadInput(
             f"the plant has {len(spec.sensors):,} sensors, past the limit of {MAX_SENSORS}: even "
-            f"{_FEWEST_BINS} bins each would make {_FEWEST_BINS}^{len(spec.sensors)} states; use fewer sensors"
+            f"{_FEWEST_BINS} bins each make {_FEWEST_BINS}^{len(spec.sensors)} states; use fewer sensors"
         )
     given = [sensor.bins if sensor.edges is None else len(sensor.edges) + 1 for sensor in spec.sensors]
     share = (budget / min(math.prod(filter(None, given)), budget)) ** (1 / max(given.count(None), 1))
