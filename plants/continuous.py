@@ -1,0 +1,60 @@
+"""Joins a config's [plant] and [task] tables into a task and, for a built-in plant, its physics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from controller.errors import BadInput
+from controller.settings import parse, suggest
+from plants.physics.ballbeam import BallBeam
+from plants.physics.base import Physics, RigOptions
+from plants.physics.cartpole import CartPole
+from plants.physics.rover import Rover
+from plants.task import Task
+from plants.task_table import overlay
+
+_PHYSICS: dict[str, type[Physics]] = {"cartpole": CartPole, "ballbeam": BallBeam, "rover": Rover}
+NAMES = tuple(_PHYSICS)
+
+
+@dataclass(frozen=True)
+class Rig:
+    task: Task
+    physics: Physics | None
+    """None for a task that only a real machine can run."""
+    options: RigOptions
+
+
+def load_rig(
+    name: str | None,
+    plant: Mapping[str, Any],
+    task: Mapping[str, Any],
+    *,
+    folder: Path,
+    rate_hz: float | None = None,
+) -> Rig:
+    """`task` changes the task of the built-in plant `name`. With no name it is the whole task."""
+    options = {key: value for key, value in plant.items() if key != "name"}
+    changes = {**task} if rate_hz is None else {**task, "rate_hz": rate_hz}
+    if name is None:
+        if options:
+            raise BadInput(f"plant.{next(iter(options))}: is for a simulation, and plant.name is not set")
+        return Rig(Task(changes, folder), None, RigOptions())
+    if name not in _PHYSICS:
+        raise BadInput(f"{name} is not a built-in continuous plant; {suggest(name, NAMES)}")
+    kind = _PHYSICS[name]
+    physics = kind(parse(kind.Options, options, "plant"))
+    table = kind.task
+    if (preset := changes.pop("preset", None)) is not None:
+        if str(preset) not in kind.presets:
+            raise BadInput(f"task.preset: {name} has no {preset!r:.40}; {suggest(str(preset), kind.presets)}")
+        table = overlay(table, kind.presets[preset])
+    built = Task(overlay(table, changes), folder)
+    for sensor in built.sensors:
+        if sensor.name not in table["sensors"]:
+            known = suggest(sensor.name, table["sensors"])
+            raise BadInput(f"task.sensors.{sensor.name}: {name} has no such sensor; {known}")
+    if list(built.actuators) != table["actuators"]:
+        raise BadInput(f"task.actuators: those of {name} are {', '.join(table['actuators'])}")
+    return Rig(built, physics, physics.options)

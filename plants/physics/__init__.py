@@ -1,0 +1,1 @@
+"""The built-in continuous plants: for each, its equations, its options and its task."""

@@ -1,0 +1,105 @@
+"""The kinds of reward. Like regions, a rule takes one set of readings or whole columns of them."""
+
+import math
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from controller.errors import BadInput, PlantFault
+from controller.plant import Sensor
+from plants.regions import Readings, Region
+
+Rule = Callable[[Readings, int], tuple[Any, Any]]
+"""(readings after a step, the action) -> (reward, whether the episode ends)."""
+
+_PROBES = 1024
+_LONG_HORIZON = 1000  # ticks: what a discount of 0.999 looks ahead
+
+
+def survive(safe: Callable[[Readings], Any], failure: float) -> Rule:
+    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+        alive = safe(readings)
+        failed = alive ^ True
+        return alive + failure * failed, failed
+
+    return rule
+
+
+def reach(safe: Callable[[Readings], Any], failure: float, goal: Region) -> Rule:
+    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+        alive = safe(readings)
+        failed, arrived = alive ^ True, alive & goal.holds(readings)
+        return arrived + failure * failed, arrived | failed
+
+    return rule
+
+
+def stay(safe: Callable[[Readings], Any], failure: float, target: Region) -> Rule:
+    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+        alive = safe(readings)
+        failed = alive ^ True
+        return alive / (1 + target.gap_squared(readings)) + failure * failed, failed
+
+    return rule
+
+
+class FunctionRule:
+    """A user's `function(sensors, actuators)`, which returns a reward or (reward, done)."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        sensors: Sequence[Sensor],
+        actuators: Sequence[Mapping[str, float]],
+        safe: Callable[[Readings], Any],
+        failure: float | None,
+        max_steps: int,
+    ) -> None:
+        self._function, self._actuators, self._safe, self._failure = function, actuators, safe, failure
+        self._names = [sensor.name for sensor in sensors]
+        try:
+            worst = self._worst_tick(sensors)
+        except PlantFault as fault:
+            raise BadInput(str(fault)) from fault
+        # Where living costs reward, an early end would be a relief. So it costs a whole bad episode.
+        self._forfeit = worst * max(max_steps, _LONG_HORIZON)
+
+    def __call__(self, readings: Readings, action: int) -> tuple[Any, Any]:
+        if isinstance(readings, np.ndarray) and readings.ndim == 2:
+            verdicts = np.array([self(row, action) for row in readings.T.tolist()]).reshape(-1, 2)
+            return verdicts[:, 0], verdicts[:, 1]
+        if self._safe(readings):
+            return self._ask(readings, action)
+        if self._failure is not None:
+            return self._failure, True
+        reward, done = self._ask(readings, action)
+        return (reward if done else reward + self._forfeit), True
+
+    def _worst_tick(self, sensors: Sequence[Sensor]) -> float:
+        """Try the function all over the ranges, which also finds its mistakes before anything moves."""
+        lows = [s.low if math.isfinite(s.low) else min(-1.0, s.high - 1) for s in sensors]
+        highs = [s.high if math.isfinite(s.high) else max(1.0, s.low + 1) for s in sensors]
+        points = np.random.default_rng(0).uniform(lows, highs, (_PROBES, len(sensors))).tolist()
+        verdicts = [self._ask(point, n % len(self._actuators)) for n, point in enumerate(points)]
+        return min([0.0, *(reward for reward, done in verdicts if not done)])
+
+    def _ask(self, readings: Sequence[float], action: int) -> tuple[float, bool]:
+        try:
+            verdict = self._function(
+                dict(zip(self._names, readings, strict=True)), dict(self._actuators[action])
+            )
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+            call = f"sensors {', '.join(self._names)} and actuators {', '.join(self._actuators[0])}"
+            raise PlantFault(f"task.reward: {cause}; the function gets two dicts, of {call}") from error
+        try:
+            reward, done = verdict if isinstance(verdict, tuple) else (verdict, False)
+            if math.isfinite(reward):
+                return float(reward), bool(done)
+        except (TypeError, ValueError):
+            pass
+        raise PlantFault(f"task.reward: must return a finite reward or (reward, done), not {verdict!r:.60}")

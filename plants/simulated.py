@@ -1,0 +1,42 @@
+"""A task joined to simulated physics."""
+
+import asyncio
+from collections import deque
+from dataclasses import replace
+
+from controller.errors import BadInput
+from controller.plant import Observation, Simulation, Step
+from plants.continuous import Rig
+
+
+class SimulatedPlant(Simulation):
+    """The task is judged on the readings, noise and all, as it is on a robot. A delay is not reported."""
+
+    def __init__(self, rig: Rig) -> None:
+        if rig.physics is None:
+            raise BadInput("this task has nothing to move: give --link for a robot, or set plant.name")
+        self.rig, self.physics = rig, rig.physics
+        self.spec = replace(rig.task.spec, reset_timeout_s=rig.options.reset_s + 60)
+        self._judge, self._values = rig.task.judge, rig.task.action_values
+        self._step = Step(())
+
+    async def reset(self) -> Observation:
+        if self.context.realtime:
+            await asyncio.sleep(self.rig.options.reset_s)
+        return await super().reset()
+
+    def start(self) -> Observation:
+        self._dt = 1 / self.spec.rate_hz
+        self._on_the_way = deque([(0.0,) * len(self.rig.task.actuators)] * self.rig.options.delay)
+        self.physics.reset(self.context.rng)
+        return self.physics.read()
+
+    def step(self, action: int) -> Step:
+        physics, step, values = self.physics, self._step, self._values[action]
+        if self._on_the_way:
+            self._on_the_way.append(values)
+            values = self._on_the_way.popleft()
+        physics.advance(values, self._dt)
+        step.observation = readings = physics.read()
+        step.reward, step.terminated = self._judge(readings, action)
+        return step

@@ -1,0 +1,138 @@
+"""A task: what is sensed, what can be done and what is wanted, whatever it is that moves."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.errors import BadInput
+from controller.plant import Floats, Sensor, Spec
+from controller.settings import parse, suggest
+from plants import rewards
+from plants.loading import load_object
+from plants.regions import Box, Readings, Region, region_from
+from plants.task_table import SensorTable, TaskTable
+
+_REGION_OF = {"survive": None, "reach": "goal", "stay": "target"}
+
+
+class Task:
+    """Made from a config's [task] table. A reward function's file is looked for in `folder`."""
+
+    judge: Callable[[Sequence[float], int], tuple[float, bool]]
+    """For the tick: (the readings after a step, its action) -> (reward, terminated)."""
+
+    def __init__(self, table: Mapping[str, Any], folder: Path = Path()) -> None:
+        self.table = fields = parse(TaskTable, table, "task")
+        if fields.preset is not None:
+            raise BadInput("task.preset: presets belong to built-in plants, and plant.name is not set")
+        self.sensors = sensors = tuple(_sensor(name, sensor) for name, sensor in fields.sensors.items())
+        self.actuators = fields.actuators
+        self.action_names = tuple(fields.actions)
+        self.action_values = tuple(fields.actions.values())
+        self.rate_hz, self.max_steps = fields.rate_hz, fields.max_steps
+        _check_actions(fields)
+
+        self._limits = Box(sensors, {i: sensor.limits for i, sensor in enumerate(sensors) if sensor.limits})
+        self._avoid = [region_from(part, sensors, f"task.avoid.{n}") for n, part in enumerate(fields.avoid)]
+        self._start, self._goal, self._target = (
+            None if (part := getattr(fields, key)) is None else region_from(part, sensors, f"task.{key}")
+            for key in ("start", "goal", "target")
+        )
+        self.judge = self._rule = self._make_rule(folder)
+        self.spec = Spec(
+            actions=len(self.action_names),
+            sensors=sensors,
+            rate_hz=self.rate_hz,
+            max_steps=self.max_steps,
+            action_names=self.action_names,
+            action_values=self.action_values,
+            judge=self._judge_rows,
+        )
+
+    def limit_problem(self, readings: Sequence[float]) -> str | None:
+        """Which readings are past their limits, in words, if any are."""
+        return self._limits.explain(readings) or None
+
+    def start_problem(self, readings: Sequence[float]) -> str | None:
+        """Why an episode may not start from these readings, or None if it may."""
+        for sensor, value in zip(self.sensors, readings, strict=True):
+            if not math.isfinite(value):
+                return f"{sensor.name} is {value}"
+        if self._start and not self._start.holds(readings):
+            return self._start.explain(readings)
+        if any(region.holds(readings) for region in self._avoid):
+            return "it is in a region to avoid"
+        if self._goal and self._goal.holds(readings):
+            return "it is at the goal already"
+        return self.limit_problem(readings)
+
+    def _judge_rows(self, readings: Floats, action: int) -> tuple[Floats, NDArray[np.bool_]]:
+        reward, ended = self._rule(readings.T, action)
+        return np.full(len(readings), reward, np.float64), np.full(len(readings), ended, np.bool_)
+
+    def _make_rule(self, folder: Path) -> rewards.Rule:
+        kind, failure = self.table.reward, self.table.failure_reward
+        safe = _outside(self._avoid, self._limits) if self._avoid else self._limits.holds
+        if kind not in _REGION_OF and ".py:" not in kind:
+            known = suggest(kind, [*_REGION_OF, "FILE.py:FUNCTION"])
+            raise BadInput(f"task.reward: unknown kind {kind!r:.40}; {known}")
+        for user, key, region in (("reach", "goal", self._goal), ("stay", "target", self._target)):
+            if region is None and kind == user:
+                raise BadInput(f'task.{key}: missing, and reward = "{user}" needs it')
+            if region is not None and kind != user:
+                raise BadInput(f'task.{key}: only reward = "{user}" uses it, but the reward is "{kind}"')
+        if self._goal:
+            return rewards.reach(safe, -1.0 if failure is None else failure, self._goal)
+        if self._target:
+            if not self._target.bounded:
+                raise BadInput("task.target: both ends of each interval must be finite")
+            return rewards.stay(safe, failure or 0.0, self._target)
+        if kind == "survive":
+            if not self._avoid and not any(sensor.limits for sensor in self.sensors):
+                raise BadInput('task.reward: "survive" needs a sensor with limits, or a region in task.avoid')
+            return rewards.survive(safe, 1.0 if failure is None else failure)
+        try:
+            function: Any = load_object(kind, folder)
+        except BadInput as error:
+            raise BadInput(f"task.reward: {error}") from error
+        actuators = [dict(zip(self.actuators, values, strict=True)) for values in self.action_values]
+        return rewards.FunctionRule(function, self.sensors, actuators, safe, failure, self.max_steps)
+
+
+def _outside(regions: Sequence[Region], limits: Box) -> Callable[[Readings], Any]:
+    def safe(readings: Readings) -> Any:
+        clear = limits.holds(readings)
+        for region in regions:
+            clear &= region.holds(readings) ^ True
+        return clear
+
+    return safe
+
+
+def _sensor(name: str, table: SensorTable) -> Sensor:
+    place = f"task.sensors.{name}"
+    low, high = table.range or table.limits or (-math.inf, math.inf)
+    if table.bins and table.edges:
+        raise BadInput(f"{place}: give bins or edges, not both")
+    if table.wraps and not (table.range and math.isfinite(high - low)):
+        raise BadInput(f"{place}.range: a sensor that wraps needs a finite range, one full turn")
+    if table.wraps and table.limits and not math.isfinite(table.limits[1] - table.limits[0]):
+        raise BadInput(f"{place}.limits: the sensor wraps, so both ends must be finite")
+    if table.edges and not low <= table.edges[0] <= table.edges[-1] <= high:
+        raise BadInput(f"{place}.edges: must lie within the range, {low:g} to {high:g}")
+    return Sensor(name, low, high, table.unit, table.bins, table.edges, table.limits, table.wraps)
+
+
+def _check_actions(table: TaskTable) -> None:
+    if len(set(table.actuators)) < len(table.actuators):
+        raise BadInput(f"task.actuators: a name is repeated in {', '.join(table.actuators)}")
+    if len(table.actions) < 2:
+        raise BadInput("task.actions: needs at least two to choose from; they replace any built-in ones")
+    for name, values in table.actions.items():
+        if len(values) != len(table.actuators):
+            wanted = f"one value for each actuator ({', '.join(table.actuators)})"
+            raise BadInput(f"task.actions.{name}: needs {wanted}, but has {len(values)}")

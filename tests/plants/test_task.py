@@ -1,0 +1,198 @@
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from controller.errors import BadInput, PlantFault
+from plants.continuous import NAMES, load_rig
+from plants.task import Task
+
+ARM = {
+    "sensors": {
+        "reach": {"unit": "m", "range": [-2, 2], "limits": [-1, 1]},
+        "turn": {"range": [-180, 180], "wraps": True},
+    },
+    "actuators": ["motor"],
+    "actions": {"back": -0.5, "on": 0.5},
+}
+NEAR_THE_SEAM = {"turn": [170, 190]}
+
+
+def arm(**changes):
+    return Task(ARM | changes)
+
+
+def with_function(folder, body, **changes):
+    (folder / "mine.py").write_text(f"def reward(sensors, actuators):\n    {body}\n")
+    return Task(ARM | {"reward": "mine.py:reward"} | changes, folder)
+
+
+def built_in(name, **task):
+    return load_rig(name, {}, task, folder=None).task
+
+
+def test_surviving_earns_one_a_tick_up_to_and_including_the_last():
+    assert arm().judge([1.0, 0.0], 0) == (1.0, False)
+    assert arm().judge([1.001, 0.0], 0) == (1.0, True)
+    assert arm().judge([math.nan, 0.0], 0) == (1.0, True)
+    assert arm(failure_reward=-5).judge([-1.001, 0.0], 0) == (-5.0, True)
+
+
+def test_reaching_pays_at_the_goal_and_costs_at_a_limit_or_an_obstacle():
+    task = arm(reward="reach", goal=NEAR_THE_SEAM, avoid={"around": {"reach": 0.5}, "radius": 0.1})
+    assert task.judge([0.0, 0.0], 0) == (0.0, False)
+    assert task.judge([0.0, 175.0], 0) == task.judge([0.0, -175.0], 0) == (1.0, True)
+    assert task.judge([0.55, 0.0], 0) == (-1.0, True)
+    assert task.judge([1.5, 175.0], 0) == (-1.0, True)
+
+
+@pytest.mark.parametrize("target", [NEAR_THE_SEAM, {"around": {"turn": 180}, "radius": 10}])
+def test_staying_pays_one_on_target_and_less_further_off(target):
+    task = arm(reward="stay", target=target)
+    rewards = [task.judge([0.0, turn], 0)[0] for turn in (180.0, -171.0, -160.0, 150.0)]
+    assert rewards == pytest.approx([1, 1, 1 / 2, 1 / 5])
+    assert task.judge([1.5, 180.0], 0) == (0.0, True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(seed=st.integers(0, 2**32))
+def test_the_sweep_and_the_tick_judge_alike(name, seed):
+    task = built_in(name)
+    lows, highs = np.array([(s.low, s.high) for s in task.sensors]).T
+    rows = lows + (highs - lows) * np.random.default_rng(seed).uniform(-0.1, 1.1, (40, len(lows)))
+    rewards, ends = task.spec.judge(rows, 0)
+    one_by_one = [task.judge(row, 0) for row in rows.tolist()]
+    assert rewards.tolist() == pytest.approx([reward for reward, _ in one_by_one])
+    assert ends.dtype == bool and ends.tolist() == [end for _, end in one_by_one]
+    assert all(end for row, end in zip(rows, ends, strict=True) if task.limit_problem(row))
+
+
+def test_a_function_sees_names_and_may_end_the_episode(tmp_path):
+    task = with_function(tmp_path, "return sensors['reach'] + actuators['motor'] + 9, sensors['turn'] > 90")
+    assert task.judge([0.25, 0.0], 1) == (9.75, False)
+    rewards, ends = task.spec.judge(np.array([[0.25, 100.0], [0.0, 0.0], [1.5, 0.0]]), 0)
+    assert (rewards.tolist(), ends.tolist()) == ([8.75, 8.5, 10.0], [True, False, True])
+
+
+def test_a_limit_is_no_escape_from_a_function_that_charges_for_each_tick(tmp_path):
+    task = with_function(tmp_path, "return -abs(sensors['turn']) / 180", max_steps=50)
+    reward, ended = task.judge([1.5, 0.0], 0)
+    assert ended and reward < -1 / (1 - 0.998)
+
+
+def test_a_function_that_ends_the_episode_itself_keeps_its_own_reward(tmp_path):
+    task = with_function(tmp_path, "return (-7, True) if abs(sensors['reach']) > 1 else -1")
+    assert task.judge([1.5, 0.0], 0) == (-7.0, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return sensors['raech']", r"KeyError: 'raech' \(mine.py:2\).*reach, turn"),
+        ("return float('nan')", "finite reward"),
+        ("pass", "not None"),
+        ("return 1, 2, 3", "finite reward"),
+    ],
+)
+def test_a_faulty_function_is_refused_before_anything_moves(tmp_path, body, message):
+    with pytest.raises(BadInput, match=f"^task.reward: .*{message}"):
+        with_function(tmp_path, body)
+
+
+def test_a_function_that_fails_later_is_a_fault(tmp_path):
+    with pytest.raises(PlantFault, match="ZeroDivisionError"):
+        with_function(tmp_path, "return 1 / sensors['turn']").judge([0.0, 0.0], 0)
+
+
+def test_a_bad_start_is_explained():
+    task = arm(start=NEAR_THE_SEAM, avoid=[{"reach": [0.5, math.inf]}])
+    assert task.start_problem([0.0, -175.0]) is None
+    assert task.start_problem([0.0, 10.0]) == "turn is 10, outside 170 to 190"
+    assert task.start_problem([-1.5, 180.0]) == "reach is -1.5 m, outside -1 to 1"
+    assert task.start_problem([0.7, 180.0]) == "it is in a region to avoid"
+    assert task.start_problem([0.0, math.nan]) == "turn is nan"
+
+
+@pytest.mark.parametrize(
+    ("changes", "start"),
+    [
+        ({"sensors": {"angle": {"edges": [0.1, 0]}}}, "task.sensors.angle.edges: must rise"),
+        ({"sensors": {"angle": {"edges": [0, 6]}}}, "task.sensors.angle.edges: must lie within"),
+        ({"sensors": {"angle": {"edges": [0], "bins": 3}}}, "task.sensors.angle: give bins or edges"),
+        ({"sensors": {"angle": {"limits": [1, -1]}}}, "task.sensors.angle.limits: must rise"),
+        ({"sensors": {"angle": {"limits": [math.nan, 1]}}}, "task.sensors.angle.limits: must rise"),
+        ({"sensors": {"angle": {"range": 3}}}, "task.sensors.angle.range: must be [low, high]"),
+        ({"sensors": {"angle": {"bins": 0}}}, "task.sensors.angle.bins:"),
+        ({"sensors": {"angle": {"bnis": 3}}}, "task.sensors.angle.bnis: unknown key; did you mean bins"),
+        ({"sensors": {"angle": {"wraps": True}}}, "task.sensors.angle.range: a sensor that wraps"),
+        ({"sensors": {"angel": {"bins": 3}}}, "task.sensors.angel: cartpole has no such sensor; did you"),
+        ({"sensors": {'a"b': {}}}, 'task.sensors.a"b'),
+        ({"sensors": 3}, "task.sensors:"),
+        ({"reward": "stay", "target": {"angel": [0, 1]}}, "task.target.angel: unknown sensor; did you"),
+        ({"reward": "stay", "target": {"angle": [0, math.inf]}}, "task.target: both ends"),
+        ({"reward": "reach", "goal": {"around": {"z": 0}, "radius": 1}}, "task.goal.around.z: unknown"),
+        ({"reward": "reach", "goal": {"around": {"angle": 0}}}, "task.goal.radius:"),
+        ({"reward": "reach", "goal": {}}, "task.goal: names no sensor"),
+        ({"reward": "reach"}, "task.goal: missing"),
+        ({"goal": {"angle": [0, 1]}}, "task.goal: only reward"),
+        ({"avoid": [{"angle": 1}]}, "task.avoid.0.angle: must be [low, high]"),
+        ({"reward": "survival"}, "task.reward: unknown kind 'survival'; did you mean survive"),
+        ({"reward": "absent.py:reward"}, "task.reward:"),
+        ({"actions": {"a": [1, 2], "b": 0}}, "task.actions.a: needs one value for each actuator"),
+        ({"actions": {"a": 1}}, "task.actions: needs at least two"),
+        ({"actions": {"a": math.inf, "b": 0}}, "task.actions.a.0:"),
+        ({"actuators": ["wheel"]}, "task.actuators: those of cartpole are motor"),
+        ({"preset": "bart"}, "task.preset: cartpole has no 'bart'; did you mean barto"),
+        ({"rate_hz": 0}, "task.rate_hz:"),
+    ],
+)
+def test_errors_name_the_field(tmp_path, changes, start):
+    with pytest.raises(BadInput, match=f"^{re.escape(start)}[^\n]*$"):
+        load_rig("cartpole", {}, changes, folder=tmp_path)
+
+
+KEYS = st.sampled_from(
+    "sensors angle bins edges range limits wraps actions actuators reward stay goal target avoid start "  # noqa: SIM905
+    "around radius preset rate_hz".split()
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | KEYS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+@given(st.dictionaries(KEYS, VALUES, max_size=2))
+def test_any_table_gives_a_task_or_one_line(changes):
+    try:
+        assert built_in("cartpole", **changes).spec.actions >= 2
+    except BadInput as error:
+        assert re.fullmatch("task.*", str(error))
+
+
+def test_changes_keep_the_rest_of_a_built_in_task_and_leave_no_trace():
+    before = built_in("rover").sensors
+    task = built_in("rover", sensors={"y": {"edges": [1]}}, goal={"radius": 0.3})
+    assert [sensor.name for sensor in task.sensors] == ["x", "y", "heading"]
+    assert (task.sensors[1].bins, task.sensors[1].edges, task.sensors[1].limits) == (None, (1,), (0, 2))
+    assert task.judge([1.45, 1.0, 0.0], 0) == (1.0, True)
+    assert built_in("rover").sensors == before
+
+
+def test_actions_and_kinds_of_reward_are_replaced_whole():
+    assert built_in("cartpole", actions={"a": -0.3, "b": 0.3}).action_values == ((-0.3,), (0.3,))
+    assert built_in("rover", reward="survive").judge([1.7, 1.0, 0.0], 0) == (1.0, False)
+    assert built_in("rover", goal={"y": [1.8, 2]}).judge([0.1, 1.9, 0.0], 0) == (1.0, True)
+
+
+def test_bartos_preset_has_162_boxes():
+    assert [len(s.edges) + 1 for s in built_in("cartpole", preset="barto").sensors] == [3, 3, 6, 3]
+
+
+def test_a_task_with_no_plant_has_no_physics(tmp_path):
+    rig = load_rig(None, {}, ARM, folder=tmp_path, rate_hz=200)
+    assert rig.physics is None and rig.task.spec.rate_hz == 200
+    with pytest.raises(BadInput, match=r"^plant\.noise: "):
+        load_rig(None, {"noise": 1}, ARM, folder=tmp_path)
