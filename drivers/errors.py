@@ -1,0 +1,17 @@
+"""The ways a link can go wrong. Each message is one line that names the place and the cause."""
+
+
+class LinkError(Exception):
+    """The link or the device failed. Trying again may help."""
+
+
+class BadLink(LinkError):
+    """The link is described wrongly, or the device is not the one expected. Trying again cannot help."""
+
+
+class Refused(LinkError):
+    """The device answered, and said no."""
+
+
+class EmergencyStop(Refused):
+    """The device's emergency stop is latched."""

@@ -1,0 +1,70 @@
+import asyncio
+
+import pytest
+
+from drivers.broker import Address, connect, parse_address
+from drivers.errors import BadLink, LinkError
+from tests.broker import Broker
+
+
+def visit(url, **options):
+    async def go():
+        async with connect(parse_address(url), **options) as client:
+            await client.subscribe("here")
+            await client.publish("here", b"hello")
+            return (await anext(client.messages)).payload
+
+    return asyncio.run(go())
+
+
+def test_addresses():
+    assert parse_address("mqtt://pi") == Address("pi", 1883)
+    assert parse_address("mqtts://[::1]/rig-1/") == Address("::1", 8883, True, "rig-1")
+    assert str(parse_address("mqtts://[::1]:9/a")) == "mqtts://[::1]:9/a"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mqtt://me:secret@pi/rig",
+        "mqtt://me:secret",
+        "mqtt://pi/rig?password=secret",
+        "mqtt://pi/secret/+",
+        "mqtt://pi:99999",
+        "mqtt://a..b",
+        "mqtt:///rig",
+        "http://pi",
+    ],
+)
+def test_bad_addresses_are_refused_and_not_repeated(url):
+    with pytest.raises(BadLink) as refusal:
+        parse_address(url)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("largest", [None, 1000])
+def test_login_and_certificate_are_checked(monkeypatch, largest):
+    with Broker(login=("me", "secret"), tls=True) as broker:
+        with pytest.raises(BadLink, match="certificate is not trusted"):
+            visit(broker.url(), largest=largest)
+        for name, value in broker.environment.items():
+            monkeypatch.setenv(name, value)
+        assert visit(broker.url(), largest=largest) == b"hello"
+        with pytest.raises(BadLink, match="certificate is not trusted"):
+            visit(f"mqtts://localhost:{broker.port}", largest=largest)
+        monkeypatch.setenv("EPOCHQ_MQTT_PASSWORD", "wrong-secret")
+        with pytest.raises(BadLink, match="refused the login") as refusal:
+            visit(broker.url(), largest=largest)
+        assert "secret" not in str(refusal.value)
+
+
+def test_each_failure_to_connect_has_its_own_line():
+    with Broker() as broker:
+        with pytest.raises(LinkError, match="TLS handshake failed"):
+            visit(broker.url().replace("mqtt", "mqtts"))
+        broker.freeze()
+        with pytest.raises(LinkError, match="does not answer"):
+            visit(broker.url(), timeout_s=0.1)
+        broker.kill()
+        with pytest.raises(LinkError, match="no broker is listening"):
+            visit(broker.url())
