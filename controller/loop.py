@@ -98,7 +98,7 @@ class Run:
         self._began = self._paused = perf_counter()
         self._ended: float | None = None
         self._ticks = self._unlearned = self._sweeps_cut = 0
-        self._sweep_s = self._reset_s = 0.0
+        self._sweep_s = self._reset_s = self._reward = 0.0
 
     def tick_ring(self) -> TickRing:
         """The recent ticks. They are recorded only once somebody has asked, so ask in `started`."""
@@ -146,7 +146,6 @@ class Run:
 
     async def _guarded(self) -> None:
         error: BaseException | None = None
-        self._reward = 0.0
         try:
             if len(self.episodes) < self.target:
                 await self._plant_call("open", self.plant.open, _OPEN_TIMEOUT_S)

@@ -11,12 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from controller.errors import BadInput, PlantFault
+
+if TYPE_CHECKING:
+    from controller.policy import Policy
 
 Floats = NDArray[np.float64]
 
@@ -142,6 +145,10 @@ class Plant(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release what `open` took."""
+
+    def native(self, policy: "Policy") -> "Policy":
+        """For an adapter: the policy in the observations and actions of the thing adapted."""
+        return policy
 
 
 class Simulation(Plant):

@@ -1,5 +1,6 @@
 """A Gymnasium environment as a plant."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pydantic import Field
 
 from controller.errors import BadInput
 from controller.plant import Observation, Sensor, Simulation, Spec, Step
+from controller.policy import Policy
 from controller.settings import Settings
 
 _MAX_ACTIONS = 4096
@@ -32,6 +34,7 @@ class GymPlant(Simulation):
 
     def __init__(self, env: gymnasium.Env[Any, Any], options: GymOptions, *, owned: bool = False) -> None:
         self._env, self._owned = env, owned
+        self.label = f"gym:{env.spec.id}" if env.spec else type(env.unwrapped).__name__
         self._actions = _actions_of(env.action_space, options.levels)
         states = 0
         self.encode: Callable[[Any], Observation]
@@ -59,6 +62,9 @@ class GymPlant(Simulation):
     def decode(self, action: int) -> Any:
         chosen = self._actions[action]
         return chosen.copy() if isinstance(chosen, np.ndarray) else chosen
+
+    def native(self, policy: Policy) -> Policy:
+        return dataclasses.replace(policy, encode=self.encode, decode=self.decode)
 
     def start(self) -> Observation:
         context = self.context

@@ -1,0 +1,85 @@
+"""The paper's counts N(s,a) and N(s,a,s'), kept sparse, and the journal that feeds them.
+
+A *pair* is state * actions + action. A *node* is a state, or states + state where the episode ended there.
+An *edge* is one outcome of a pair. Edge number `pair` is that pair's first outcome, which keeps a sweep's
+reads together; further outcomes are chained behind it. Every link is zero when empty, so the system commits
+no memory for what has not been seen.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.jit import inline
+from controller.learner import Arrays
+
+Records = NDArray[Any]
+Ints = NDArray[np.int32]
+
+EDGE = np.dtype(
+    [
+        ("node", "i4"),
+        ("pair", "i4"),
+        ("sibling", "i4"),  # the pair's next outcome
+        ("next_in", "i4"),  # 1 + the next edge into the same node
+        ("weight", "f4"),  # N(s,a,s'), less what has been forgotten
+        ("last_try", "u4"),  # the pair's N(s,a) when this outcome last came
+        ("reward", "f8"),  # the mean
+    ]
+)
+TRANSITION = np.dtype([("pair", "i4"), ("node", "i4"), ("reward", "f8")])
+
+_MAX_JOURNAL = 1 << 22
+
+
+class Counts:
+    def __init__(self, states: int, actions: int, max_steps: int) -> None:
+        pairs = states * actions
+        self.edges = np.zeros(pairs + 1024, EDGE)
+        self.tries = np.zeros(pairs, np.uint32)
+        self.first_in = np.zeros(2 * states, np.int32)
+        """1 + the first edge into each node."""
+        self.used = np.array([pairs], np.int32)
+        self.journal = np.zeros(min(max_steps, _MAX_JOURNAL), TRANSITION)
+        """The episode's transitions. The tick appends here; a very long episode keeps its latest."""
+
+    def arrays(self) -> Arrays:
+        return {"edges": self.edges, "tries": self.tries, "first_in": self.first_in, "used": self.used}
+
+    def grow(self) -> None:
+        """Double the room for further outcomes."""
+        self.edges.resize(2 * len(self.edges) - len(self.tries), refcheck=False)
+
+
+@inline
+def note(journal: Records, length: int, pair: int, node: int, reward: float) -> None:
+    entry = journal[length % len(journal)]
+    entry["pair"], entry["node"], entry["reward"] = pair, node, reward
+
+
+@inline
+def edge_for(edges: Records, first_in: Ints, used: Ints, pair: int, node: int) -> int:
+    """The edge from `pair` to `node`, made if it is new. The caller has checked that there is room."""
+    edge = pair
+    if edges[pair]["last_try"]:
+        while edges[edge]["node"] != node and edges[edge]["sibling"]:
+            edge = edges[edge]["sibling"]
+        if edges[edge]["node"] == node:
+            return edge
+        edges[edge]["sibling"] = used[0]
+        edge = used[0]
+        used[0] += 1
+    edges[edge]["node"], edges[edge]["pair"], edges[edge]["next_in"] = node, pair, first_in[node]
+    first_in[node] = edge + 1
+    return edge
+
+
+@inline
+def count(edges: Records, tries: NDArray[np.uint32], edge: int, reward: float) -> None:
+    """Step 8 of Fig. 1, and the running mean of the reward."""
+    outcome = edges[edge]
+    tries[outcome["pair"]] += 1
+    outcome["last_try"] = tries[outcome["pair"]]
+    outcome["weight"] += 1
+    outcome["reward"] += (reward - outcome["reward"]) / outcome["weight"]

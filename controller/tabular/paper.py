@@ -1,0 +1,144 @@
+"""Zajdel's prioritized epoch-incremental Q-learning: Fig. 1 of the 2012 paper, by its step numbers."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from controller.chance import Dice, epsilon_greedy
+from controller.jit import bind, kernel
+from controller.learner import Arrays, Outcome
+from controller.plant import Floats, Observation, Spec
+from controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
+from controller.tabular.table import TableLearner, TableOptions, best_value, q_step
+
+_SLICE = 2000  # edges looked at
+_PROGRESS = np.dtype(
+    [
+        ("head", "i8"),
+        ("tail", "i8"),
+        ("sweep", "i8"),  # marks the states that are in this sweep's queue
+        ("reward", "f8"),
+        ("next_end", "i8"),  # the terminal node of a sweep that has yet to start, or 0
+        ("next_reward", "f8"),
+    ]
+)
+_QUEUED = np.dtype([("node", "i4"), ("distance", "i4")])
+
+
+class PaperOptions(TableOptions):
+    alpha: float = Field(0.1, gt=0, le=1)
+    lambda_: float = Field(0.9, ge=0, le=1, alias="lambda")
+
+
+class PaperLearner(TableLearner):
+    Options = PaperOptions
+
+    def __init__(self, spec: Spec, options: PaperOptions, seed: int) -> None:
+        super().__init__(spec, options, seed)
+        self.counts = counts = Counts(self.states, spec.actions, spec.max_steps)
+        self.queue = np.zeros(self.states + 1, _QUEUED)
+        self._marks = np.zeros(self.states, np.int32)
+        self._progress = np.zeros(1, _PROGRESS)
+        self._length = 0
+        self._tick_with = (self.q, self.dice, counts.journal, options.gamma, options.beta, options.epsilon)
+        self._count_with = (counts.journal, counts.edges, counts.tries, counts.first_in, counts.used)
+        self._sweep_with = (self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress)
+        self._sweep_with += (options.gamma, options.lambda_, options.alpha)  # type: ignore[assignment]
+        self._tick = bind(_tick, *self._tick_with, 0, 0, 0, 0.0, 0, False, False)
+        self._count = bind(_count, *self._count_with, 0, 0)
+        self._sweep = bind(_sweep, *self._sweep_with)
+
+    def arrays(self) -> Arrays:
+        own = {"queue": self.queue, "marks": self._marks, "progress": self._progress}
+        return super().arrays() | self.counts.arrays() | own
+
+    def begin(self, observation: Observation) -> int:
+        return self.step(0, 0.0, observation, False, False)
+
+    def step(
+        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> int:
+        state, length = self.state, self._length
+        self.state = after = self.state_of(observation)
+        self._length = length + learn
+        return self._tick(*self._tick_with, length, state, action, reward, after, terminated, learn)
+
+    def end_episode(self, outcome: Outcome) -> None:
+        super().end_episode(outcome)
+        journal, done = self.counts.journal, max(0, self._length - len(self.counts.journal))
+        while (done := self._count(*self._count_with, done, self._length)) < self._length:
+            self.counts.grow()
+        _, node, reward = journal[(self._length - 1) % len(journal)].item()
+        if self._length and node >= self.states:
+            self._progress["next_end"], self._progress["next_reward"] = node, reward
+        self._length = 0
+
+    def sweep(self) -> bool:
+        return self._sweep(*self._sweep_with)
+
+
+@kernel
+def _tick(
+    q: Floats, dice: Dice, journal: Records, gamma: float, beta: float, epsilon: float,
+    length: int, state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
+) -> int:  # fmt: skip
+    if learn:
+        q_step(q, state, action, reward if terminated else reward + gamma * best_value(q, after), beta)  # 7
+        note(journal, length, state * q.shape[1] + action, after + terminated * len(q), reward)
+    return epsilon_greedy(q, after, epsilon, dice)  # 5
+
+
+@kernel
+def _count(
+    journal: Records,
+    edges: Records,
+    tries: NDArray[np.uint32],
+    first_in: Ints,
+    used: Ints,
+    start: int,
+    end: int,
+) -> int:
+    """Steps 8 and 9. Returns how far it got before the edges ran out of room."""
+    for index in range(start, end):
+        if used[0] == len(edges):
+            return index
+        entry = journal[index % len(journal)]
+        count(edges, tries, edge_for(edges, first_in, used, entry["pair"], entry["node"]), entry["reward"])
+    return end
+
+
+@kernel
+def _sweep(
+    q: Floats, edges: Records, first_in: Ints, queue: Records, marks: Ints, progresses: Records,
+    gamma: float, lambda_: float, alpha: float,
+) -> bool:  # fmt: skip
+    """Steps 12 to 20. The queue's order does not depend on Q, so each element is updated as it joins."""
+    progress, actions, work = progresses[0], q.shape[1], 0
+    while work < _SLICE:
+        if progress["head"] == progress["tail"]:
+            if not progress["next_end"]:
+                return False
+            queue[0]["node"], queue[0]["distance"] = progress["next_end"], 0  # 12
+            progress["head"], progress["tail"], progress["next_end"] = 0, 1, 0
+            progress["reward"] = progress["next_reward"]
+            progress["sweep"] += 1
+        node, distance = queue[progress["head"]]["node"], queue[progress["head"]]["distance"] + 1  # 14, 15
+        progress["head"] += 1
+        bonus = progress["reward"] * (gamma * lambda_) ** distance
+        work += 1
+        for action in range(actions):  # 16
+            link = first_in[node]
+            while link:
+                pair, link = edges[link - 1]["pair"], edges[link - 1]["next_in"]
+                state = pair // actions
+                work += 1
+                if pair - state * actions == action and marks[state] != progress["sweep"]:
+                    marks[state] = progress["sweep"]
+                    queue[progress["tail"]]["node"], queue[progress["tail"]]["distance"] = (
+                        state,
+                        distance,
+                    )  # 17
+                    progress["tail"] += 1
+                    future = best_value(q, node) if node < len(q) else 0.0
+                    q_step(q, state, action, bonus + gamma * future, alpha)  # 20, eq. 5
+    return True

@@ -1,0 +1,76 @@
+"""What every table learner shares: the Q table, the way from an observation to a row, and eq. 1."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from controller.chance import new_dice
+from controller.discretizer import Discretizer, table_edges
+from controller.jit import inline
+from controller.learner import Arrays, Learner, Outcome, check_table_size
+from controller.plant import Floats, Observation, Spec
+from controller.policy import Policy
+from controller.settings import Settings
+
+
+class TableOptions(Settings):
+    """The defaults are the paper's."""
+
+    gamma: float = Field(0.95, ge=0, le=1)
+    beta: float = Field(0.1, gt=0, le=1)
+    epsilon: float = Field(0.1, ge=0, le=1)
+
+
+class TableLearner(Learner):
+    """A subclass lists the arrays that it changes in `arrays`, and is then saved and loaded for free."""
+
+    def __init__(self, spec: Spec, options: Any, seed: int) -> None:
+        super().__init__(spec, options, seed)
+        self._bins = Discretizer(table_edges(spec), spec.sensors) if spec.sensors else None
+        self.states = self._bins.states if self._bins else spec.states
+        self.state_of: Callable[[Observation], int] = self._bins.index if self._bins else int
+        check_table_size(self.states, spec.actions, "use fewer states or actions")
+        self.q = np.zeros((self.states, spec.actions))
+        self.dice = new_dice(seed)
+        self.state = 0
+
+    def arrays(self) -> Arrays:
+        return {"q": self.q, "dice": self.dice}
+
+    def end_episode(self, outcome: Outcome) -> None:
+        if self._bins:
+            self.health["clipped"] = self._bins.clipped
+
+    def policy(self) -> Policy:
+        return self.policy_from(self.q)
+
+    def policy_from(self, q: Floats) -> Policy:
+        values = q.max(axis=1)
+        values[~q.any(axis=1) | np.isinf(values)] = np.nan
+        return Policy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
+
+    def save(self) -> Arrays:
+        return {name: array.copy() for name, array in self.arrays().items()}
+
+    def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        for name, array in self.arrays().items():
+            if array.shape != saved[name].shape:  # a store that has grown
+                array.resize(saved[name].shape, refcheck=False)
+            array[...] = saved[name]
+
+
+@inline
+def best_value(q: Floats, state: int) -> float:
+    best: float = q[state, 0]
+    for action in range(1, q.shape[1]):
+        best = max(best, q[state, action])
+    return best
+
+
+@inline
+def q_step(q: Floats, state: int, action: int, target: float, beta: float) -> None:
+    """Move Q(s,a) towards `target`. With r + γ max Q(s',·) as the target, this is eq. 1."""
+    q[state, action] += beta * (target - q[state, action])

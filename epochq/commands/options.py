@@ -1,0 +1,41 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from controller.errors import BadInput
+
+PlantArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="PLANT",
+        help="maze, cartpole, ballbeam, rover, blocking, shortcut, a map file, a .toml config, gym:ID "
+        "or file.py:Class.",
+        show_default=False,
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a config field, such as learner.gamma=0.9."),
+]
+LinkOption = Annotated[
+    str | None, typer.Option("--link", metavar="LINK", help="serial:PORT or mqtt[s]://HOST:PORT/NAME.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, object]:
+    """Each value is read as TOML. What is not TOML is text, so that names and URLs need no quotes."""
+    import tomllib
+
+    settings: dict[str, object] = {}
+    for pair in pairs or ():
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise BadInput("--set needs KEY=VALUE, such as learner.gamma=0.9")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            settings[key] = text
+    return settings

@@ -1,0 +1,71 @@
+"""`epochq run`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+
+
+def run(
+    plant: PlantArgument,
+    episodes: Annotated[
+        int | None, typer.Option(help="The run's total, resumed or not.  [default: 50]")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="One seed gives one simulated result.  [default: 0]")
+    ] = None,
+    settings: SetOption = None,
+    realtime: Annotated[
+        bool, typer.Option("--realtime", help="Keep real time, as a link always does.")
+    ] = False,
+    link: LinkOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or start it.")] = False,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Start from another run's learning.")
+    ] = None,
+    frozen: Annotated[
+        bool, typer.Option("--frozen", help="Follow the best known policy; learn nothing.")
+    ] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Serve a live page on this machine.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn to control a plant."""
+    import contextlib
+
+    from epochq.progress import Progress
+    from epochq.session import Session
+    from epochq.store.folder import fresh_folder
+    from epochq.summary import summarize
+
+    stdout = sys.stdout
+    # A plant's own prints must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr if as_json else stdout):
+        session = Session(
+            plant,
+            episodes=episodes,
+            seed=seed,
+            realtime=realtime,
+            settings=parse_settings(settings),
+            link=link,
+            out=out if out or resume else fresh_folder(plant),
+            resume=resume,
+            start_from=start_from,
+            frozen=frozen,
+            watch=watch,
+        )
+        session.run.observers.append(Progress())
+        try:
+            session.execute_blocking()
+        finally:
+            result = session.result()
+            if as_json:
+                print(json.dumps(result.as_json()), file=stdout)
+            elif result.episodes:
+                print(summarize(session.label, session.run.plant, result))

@@ -1,0 +1,164 @@
+"""Puts a run together from what the user asked for, and runs it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from controller.clock import Timing
+from controller.errors import BadInput, Stopped
+from controller.jit import announcing_compilation
+from controller.loop import Episode, Run
+from controller.policy import Policy
+from controller.settings import Settings, parse
+from epochq.catalog import make_learner, make_plant
+from epochq.config import load_config
+from epochq.signals import stopping_on_signals
+from epochq.store.folder import RunFolder
+from epochq.store.manifest import Manifest, plant_label
+from epochq.store.recorder import Recorder
+
+PathLike = str | os.PathLike[str]
+
+_DEFAULT_EPISODES = 50
+
+
+class _Counts(Settings):
+    episodes: int | None = Field(ge=0, lt=2**32)
+    seed: int | None = Field(ge=0, lt=2**63)
+
+
+class Result:
+    """What a run did, from its first episode on, and what it learned."""
+
+    def __init__(self, run: Run, out: Path | None) -> None:
+        self.episodes: list[Episode] = run.episodes
+        self.timing: Timing = run.timing()
+        self.health = {**run.plant.health, **run.learner.health}
+        self.out = out
+        self._run = run
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """Call it with an observation for the best known action, with no exploration."""
+        return self._run.plant.native(self._run.learner.policy())
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "episodes": [
+                {"steps": e.steps, "reward": e.reward, "outcome": e.outcome, "sweep_s": e.sweep_s}
+                for e in self.episodes
+            ],
+            "timing": dataclasses.asdict(self.timing),
+            "health": self.health,
+            "out": self.out and str(self.out),
+        }
+
+    def __repr__(self) -> str:
+        return f"<epochq.Result: {len(self.episodes)} episodes, {self.timing.ticks} ticks>"
+
+
+class Session:
+    """Construction checks all input and compiles the learner. Nothing moves until it is run."""
+
+    def __init__(
+        self,
+        plant: object,
+        *,
+        episodes: int | None = None,
+        seed: int | None = None,
+        realtime: bool = False,
+        settings: Mapping[str, object] | None = None,
+        link: str | None = None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        start_from: PathLike | None = None,
+        frozen: bool = False,
+        watch: bool = False,
+    ) -> None:
+        counts = parse(_Counts, {"episodes": episodes, "seed": seed})
+        episodes, seed = counts.episodes, counts.seed
+        if resume and out is None:
+            raise BadInput("--resume needs --out, the folder of the run to continue")
+        name = os.fspath(plant) if isinstance(plant, str | os.PathLike) else None
+        config = load_config(name, {**(settings or {}), **({"link.url": link} if link else {})})
+        self.out = None if out is None else Path(out).expanduser()
+
+        with contextlib.ExitStack() as held:
+            folder = self.out and held.enter_context(RunFolder(self.out).claimed(resume))
+            resumed = folder.restore() if folder and folder.has_run() else None
+            source = (
+                RunFolder(Path(start_from)).learning() if start_from is not None and not resumed else None
+            )
+            if resumed:
+                stored = resumed.manifest
+                config = config.on_top_of(stored.settings)
+                seed = stored.seed if seed is None else seed
+                episodes = stored.episodes if episodes is None else episodes
+                realtime, frozen = realtime or stored.realtime, frozen or stored.frozen
+            elif source and "name" not in config.tables.get("learner", {}):
+                config = config.on_top_of({"learner": source.manifest.settings["learner"]})
+            elif frozen and not source:
+                raise BadInput("--frozen needs something learned: add --from DIR")
+
+            self.episodes = _DEFAULT_EPISODES if episodes is None else episodes
+            made = make_plant(config, plant if name is None else None)
+            with announcing_compilation():
+                learner = make_learner(config, made.spec, seed or 0)
+            realtime = realtime or bool(config.link)
+            self.label = plant_label(config.name, made)
+            manifest = Manifest.describe(
+                config, self.label, learner, self.episodes, realtime, frozen and not resumed
+            )
+            if resumed:
+                resumed.refuse_unless_continued_by(manifest)
+                manifest = manifest.model_copy(update={"frozen": resumed.manifest.frozen})
+                resumed.give(learner.load)
+            elif source:
+                source.refuse_unless_it_fits(manifest)
+                source.give(learner.load if frozen else learner.adopt)
+
+            options = {"min_reset_s": config.loop.min_reset_s, "hang_s": config.loop.hang_s}
+            self.run = Run(made, learner.frozen() if frozen else learner, realtime=realtime, **options)
+            if resumed:
+                resumed.rewind(self.run)
+            if folder:
+                self.run.observers.append(Recorder(folder, manifest, config.log.max_mb))
+            if config.telemetry or watch:
+                from epochq.telemetry import telemetry_observer
+
+                names = {"plant_name": self.label, "learner_name": config.learner_name}
+                self.run.observers.append(telemetry_observer(config.telemetry, watch=watch, **names))
+            self._held = held.pop_all()
+
+    def result(self) -> Result:
+        return Result(self.run, self.out)
+
+    async def execute(self) -> None:
+        with self._held, stopping_on_signals(self.run):
+            await self.run.until(self.episodes)
+
+    def execute_blocking(self) -> None:
+        with stopping_on_signals(self.run):
+            if not _inside_event_loop():
+                return asyncio.run(self.execute())
+            # A notebook's own loop is busy with this very call, so the run gets a thread.
+            with ThreadPoolExecutor(1, "epochq-loop") as pool:
+                try:
+                    return pool.submit(asyncio.run, self.execute()).result()
+                finally:
+                    self.run.abort(Stopped("interrupted"))
+
+
+def _inside_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

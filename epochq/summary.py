@@ -1,0 +1,51 @@
+"""The few lines that close a run."""
+
+from statistics import fmean
+
+from controller.clock import Timing
+from controller.plant import Plant
+from epochq.session import Result
+from plants.grid import Grid
+
+_MAX_ROWS, _MAX_COLUMNS = 50, 60
+
+
+def summarize(label: str, plant: Plant, result: Result) -> str:
+    episodes, last = result.episodes, result.episodes[-10:]
+    faults = sum(episode.outcome == "fault" for episode in episodes)
+    lines = [
+        f"\n{label}: {len(episodes):,} episodes, {sum(episode.steps for episode in episodes):,} steps"
+        + f", {faults} ended by a fault" * bool(faults),
+        f"last {len(last)}: {fmean(e.steps for e in last):,.1f} steps and "
+        f"reward {fmean(e.reward for e in last):.6g} on average",
+        *_timing(result.timing),
+    ]
+    if counters := [f"{name} {value:g}" for name, value in result.health.items() if value]:
+        lines.append(", ".join(counters))
+    if isinstance(plant, Grid):
+        rows, steps = plant.route(result.policy)
+        lines.append(f"learned route: {steps:,} steps" if steps else "no route to the goal is known yet")
+        if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
+            lines += ["  " + " ".join(row) for row in rows]
+    return "\n".join([*lines, f"saved in {result.out}"])
+
+
+def _timing(timing: Timing) -> list[str]:
+    if timing.clock == "virtual":
+        return [f"simulated in {timing.wall_s:.2f} s, of which {timing.sweep_s:.2f} s sweeping"]
+    error = timing.period_error_us
+    lines = [
+        f"held {timing.rate_hz:.1f} of {timing.nominal_hz:g} Hz; "
+        f"period error p50 {error['p50']:.0f} us, p99 {error['p99']:.0f} us"
+    ]
+    for cause, missed in timing.overruns.items():
+        worst_ms = timing.phase_us.get(cause, {}).get("max", 0) / 1000
+        why = "the system woke the loop late" if cause == "wait" else f"{cause} took up to {worst_ms:.1f} ms"
+        lines.append(f"missed {missed:,} ticks: {why}")
+    if timing.unlearned:
+        lines.append(f"{timing.unlearned:,} steps were late or stale, and not learned from")
+    if timing.sweeps_cut:
+        lines.append(
+            f"{timing.sweeps_cut:,} sweeps outlasted their reset; loop.min_reset_s gives them more time"
+        )
+    return lines

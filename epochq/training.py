@@ -1,0 +1,68 @@
+"""`train`, and its twin for programs that own an event loop."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Iterator, Mapping
+from typing import TypedDict, Unpack
+
+from controller.errors import Stopped
+from epochq.session import PathLike, Result, Session
+
+
+class TrainOptions(TypedDict, total=False):
+    realtime: bool
+    settings: Mapping[str, object] | None
+    link: str | None
+    out: PathLike | None
+    resume: bool
+    start_from: PathLike | None
+    frozen: bool
+    watch: bool
+
+
+def train(
+    plant: object, episodes: int | None = None, seed: int | None = None, **options: Unpack[TrainOptions]
+) -> Result:
+    """Learn to control `plant`: a PLANT string, an `epochq.Plant` or a `gymnasium.Env`.
+
+    `episodes` (50) is the run's total and `seed` is 0, unless a resumed run says otherwise. The options are
+    those of `epochq run`: `realtime`, `settings` (by dotted key), `link`, `out`, `resume`, `start_from`,
+    `frozen` and `watch`. No file is written without `out`.
+
+    However the call ends, the plant has been stopped. An exception that ends a run carries what was learned
+    so far as its `result`.
+    """
+    session = Session(plant, episodes=episodes, seed=seed, **options)
+    with _keeping_the_result(session):
+        session.execute_blocking()
+    return session.result()
+
+
+async def train_async(
+    plant: object, episodes: int | None = None, seed: int | None = None, **options: Unpack[TrainOptions]
+) -> Result:
+    """`train`, on the running event loop. Cancelling it stops the plant."""
+    session = await asyncio.to_thread(Session, plant, episodes=episodes, seed=seed, **options)
+    with _keeping_the_result(session):
+        await session.execute()
+    return session.result()
+
+
+@contextlib.contextmanager
+def _keeping_the_result(session: Session) -> Iterator[None]:
+    """Signals end the program as they usually would, but only after the stop. A stop button just returns."""
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        if isinstance(raised, Stopped):
+            if not raised.signal_number:
+                return
+            error = (
+                KeyboardInterrupt()
+                if raised.signal_number == signal.SIGINT
+                else SystemExit(raised.exit_status)
+            )
+        error.result = session.result()  # type: ignore[attr-defined]
+        raise error from error.__cause__
