@@ -1,0 +1,1 @@
+"""The textbook learners, which do all their work in the tick."""

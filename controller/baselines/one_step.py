@@ -1,0 +1,81 @@
+"""One-step Q-learning and SARSA."""
+
+import numpy as np
+
+from controller.baselines.base import KernelLearner
+from controller.chance import Dice, epsilon_greedy
+from controller.jit import inline, kernel
+from controller.learner import Outcome
+from controller.plant import Floats, Spec
+from controller.tabular.counts import Records
+from controller.tabular.table import TableOptions, best_value, q_step
+
+_WAITING = np.dtype([("reward", "f8"), ("state", "i4"), ("action", "i4"), ("chosen", "i4"), ("due", "?")])
+
+
+class QLearner(KernelLearner):
+    Options = TableOptions
+
+    def __init__(self, spec: Spec, options: TableOptions, seed: int) -> None:
+        super().__init__(spec, options, seed)
+        self.compile_tick(_q_tick, self.q, self.dice, options.gamma, options.beta, options.epsilon)
+
+
+class SarsaLearner(KernelLearner):
+    """An update waits one tick, to learn which action the plant really applied next.
+
+    Nothing reads the table meanwhile, so the numbers are the textbook's.
+    """
+
+    Options = TableOptions
+
+    def __init__(self, spec: Spec, options: TableOptions, seed: int) -> None:
+        super().__init__(spec, options, seed)
+        self.waiting = np.zeros(1, _WAITING)
+        self._compile(options)
+
+    def _compile(self, options: TableOptions) -> None:
+        rates = (options.gamma, options.beta, options.epsilon)
+        self.compile_tick(_sarsa_tick, self.q, self.dice, self.waiting, *rates)
+
+    def end_episode(self, outcome: Outcome) -> None:
+        super().end_episode(outcome)
+        # An episode that was cut short bootstraps from the action that would have come next.
+        self._tick(self.state, int(self.waiting["chosen"][0]), 0.0, self.state, False, False)
+
+
+@inline
+def q_target(q: Floats, reward: float, after: int, terminated: bool, gamma: float) -> float:
+    return reward if terminated else reward + gamma * best_value(q, after)
+
+
+@inline
+def wait(waiting: Records, state: int, action: int, reward: float, chosen: int, due: bool) -> int:
+    last = waiting[0]
+    last["state"], last["action"], last["reward"] = state, action, reward
+    last["chosen"], last["due"] = chosen, due
+    return chosen
+
+
+@kernel
+def _q_tick(
+    q: Floats, dice: Dice, gamma: float, beta: float, epsilon: float,
+    state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
+) -> int:  # fmt: skip
+    if learn:
+        q_step(q, state, action, q_target(q, reward, after, terminated, gamma), beta)
+    return epsilon_greedy(q, after, epsilon, dice)
+
+
+@kernel
+def _sarsa_tick(
+    q: Floats, dice: Dice, waiting: Records, gamma: float, beta: float, epsilon: float,
+    state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
+) -> int:  # fmt: skip
+    last = waiting[0]
+    if last["due"]:
+        q_step(q, last["state"], last["action"], last["reward"] + gamma * q[state, action], beta)
+    if learn and terminated:
+        q_step(q, state, action, reward, beta)
+    chosen = epsilon_greedy(q, after, epsilon, dice)
+    return wait(waiting, state, action, reward, chosen, learn and not terminated)
