@@ -15,7 +15,7 @@ _ARROWS = "^>v<"
 
 class GridOptions(Settings):
     slip: float = Field(0.0, ge=0, le=1)
-    """The chance that a move goes to one side or the other instead."""
+    """The chance that a move goes one of the three other ways instead."""
     step_cost: float = 0.0
     """Taken off the reward of every step, the last one too."""
     goal_reward: float = 1.0
@@ -47,7 +47,7 @@ class Grid(Simulation):
 
     def step(self, action: int) -> Step:
         if self._slip and (draw := self.context.rng.random()) < self._slip:
-            action = (action + (1 if draw < self._slip / 2 else 3)) % 4
+            action = (action + 1 + int(3 * draw / self._slip)) % 4
         step = self._step
         step.observation = self._state = state = self._next[self._state * 4 + action]
         cell = self._cells[state]

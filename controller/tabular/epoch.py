@@ -1,4 +1,9 @@
-"""`epoch` for discrete plants: the paper's tick, counts and backward order, with expected backups."""
+"""`epoch` for discrete plants: the paper's tick, counts and backward order, with expected backups.
+
+`q` holds what the plant is known to be worth, with no optimism in it. `pull` leads to the pairs that are
+owed tries (see survey.py), and has the wheel while any is within reach. It is free of rewards, so
+exploration does not depend on their scale or sign.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,31 +13,36 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from controller.chance import Dice, below, epsilon_greedy, uniform
-from controller.jit import bind, kernel
+from controller.jit import bind, inline, kernel
 from controller.learner import Arrays, Outcome
 from controller.plant import Floats, Observation, Spec
 from controller.policy import Policy
 from controller.settings import Settings
-from controller.tabular.counts import Counts, Records, note
-from controller.tabular.evidence import FINDINGS, PAIR, absorb, ceiling_for
-from controller.tabular.planner import Bytes, Planner, owes
+from controller.tabular.counts import Counts, Ints, Records, note
+from controller.tabular.evidence import FINDINGS, PAIR, absorb, ruled_by_chance
+from controller.tabular.planner import Bytes, Planner, owes, revisit
 from controller.tabular.survey import FIRST_PATIENCE, SCHEDULE, review
 from controller.tabular.table import TableLearner, best_value, q_step
 
-_BETA_WITH_CHANCE = 0.1
-_TOLERANCE_TO_ACT = 1e-2
-_TOLERANCE_TO_REPORT = 1e-4
+_BETA_WITH_CHANCE = 0.02
+_PULL_BETA_WITH_CHANCE = 0.3
+_PULL_GAMMA = 0.98
+_TOLERANCE, _PULL_TOLERANCE = 1e-3, 0.1
 _ADOPTED_WEIGHT = 4.0
 
-_TICK = np.dtype(
+_NOW = np.dtype(
     [
         ("gamma", "f8"),
         ("beta", "f8"),
+        ("pull_beta", "f8"),
         ("epsilon", "f8"),
-        ("ceiling", "f8"),
         ("state", "i8"),
-        ("length", "i8"),  # of the journal
+        ("known", "i8"),  # nodes met
+        ("debtors", "i8"),  # states among them that owe tries
+        ("length", "i8"),  # of this episode's journal
         ("paid", "i8"),  # debts, in this episode
+        ("pulled", "i8"),  # steps led by the pull, in this episode
+        ("fruitless", "i8"),  # steps since a debt was paid
     ]
 )
 
@@ -40,45 +50,74 @@ _TICK = np.dtype(
 class EpochOptions(Settings):
     gamma: float = Field(0.99, ge=0, lt=1)
     beta: float | None = Field(None, gt=0, le=1)
-    """None: 1 while the plant seems deterministic, and the paper's 0.1 once it does not."""
+    """None: 1 while the plant seems deterministic, and small once it does not."""
     epsilon: float | None = Field(None, ge=0, le=1)
     """None: no random actions, and routine surveys in their place."""
 
 
 class EpochLearner(TableLearner):
-    """`q` drives the plant and includes the pull of owed tries. `policy` is solved without it."""
-
     Options = EpochOptions
 
     def __init__(self, spec: Spec, options: EpochOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
         self.counts = counts = Counts(self.states, spec.actions, spec.max_steps)
-        self.owed = np.ones(self.q.shape, np.uint8)
+        self.pull = np.zeros(self.q.shape)
+        self.owed = np.zeros(self.q.shape, np.uint8)
         self._known = np.zeros(2 * self.states, np.int32)
         self._seen = np.zeros(2 * self.states, np.uint8)
         self._pairs = np.zeros(self.q.size, PAIR)
         self._findings = np.zeros(1, FINDINGS)
         self._schedule = np.zeros(1, SCHEDULE)
         self._schedule["patience"] = FIRST_PATIENCE
-        self._now = np.zeros(1, _TICK)
-        self.planner = planner = Planner(
-            self.q, counts, self._known, self.owed, options.gamma, _TOLERANCE_TO_ACT
-        )
+        self._now = np.zeros(1, _NOW)
+        self._now["beta"] = self._now["pull_beta"] = 1.0
+        self._worth = worth = Planner(self.q, counts, self._known, self.owed)
+        worth.plan["gamma"], worth.plan["tolerance"] = options.gamma, _TOLERANCE
+        self._ways = ways = Planner(self.pull, counts, self._known, self.owed)
+        ways.plan[["gamma", "tolerance", "pull", "scale"]] = (_PULL_GAMMA, _PULL_TOLERANCE, 1, 1.0)
         self._apply_options()
-        self._tick_with = (self.q, self.owed, self.dice, counts.journal, self._now)
+        self._tick_with = (
+            self.q,
+            self.pull,
+            self.owed,
+            self._seen,
+            self._known,
+            self.dice,
+            counts.journal,
+            self._now,
+        )
         self._end_with = (
             *(counts.journal, counts.edges, counts.tries, counts.first_in, counts.used, self._pairs),
-            *(self._findings, self._known, self._seen, self.owed),
-            *(planner.values, planner.queue, planner.flags, planner.plan),
-            *(self._schedule, self._now, options.beta is None),
+            *(
+                self._findings,
+                self._known,
+                self.owed,
+                self.q,
+                worth.values,
+                worth.queue,
+                worth.flags,
+                worth.plan,
+            ),
+            *(ways.plan, self._schedule, self._now, options.beta is None),
         )
         self._tick = bind(_tick, *self._tick_with, 0, 0.0, 0, False, False)
         self._end = bind(_end, *self._end_with, 0)
 
     def arrays(self) -> Arrays:
-        own = {"owed": self.owed, "known": self._known, "seen": self._seen, "pairs": self._pairs}
-        own |= {"findings": self._findings, "schedule": self._schedule, "now": self._now}
-        return super().arrays() | self.counts.arrays() | self.planner.arrays() | own
+        own = {"pull": self.pull, "owed": self.owed, "known": self._known, "seen": self._seen}
+        own |= {
+            "pairs": self._pairs,
+            "findings": self._findings,
+            "schedule": self._schedule,
+            "now": self._now,
+        }
+        return (
+            super().arrays()
+            | self.counts.arrays()
+            | self._worth.arrays("q")
+            | self._ways.arrays("pull")
+            | own
+        )
 
     def begin(self, observation: Observation) -> int:
         return self.step(0, 0.0, observation, False, False)
@@ -86,8 +125,7 @@ class EpochLearner(TableLearner):
     def step(
         self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> int:
-        q, owed, dice, journal, now = self._tick_with
-        return self._tick(q, owed, dice, journal, now, action, reward, observation, terminated, learn)
+        return self._tick(*self._tick_with, action, reward, observation, terminated, learn)
 
     def end_episode(self, outcome: Outcome) -> None:
         done = 0
@@ -95,18 +133,14 @@ class EpochLearner(TableLearner):
             self.counts.grow()
 
     def sweep(self) -> bool:
-        return self.planner.work()
+        return self._worth.work() | self._ways.work()
 
     def policy(self) -> Policy:
-        q = np.full_like(self.q, -np.inf)
-        nothing_owed = np.zeros(self.owed.shape, np.uint8)
-        solver = Planner(q, self.counts, self._known, nothing_owed, self.options.gamma, _TOLERANCE_TO_REPORT)
-        for field in ("ceiling", "floor", "known"):
-            solver.plan[field] = self.planner.plan[field]
-        solver.plan["rebuild"] = 1
-        while solver.work():
-            pass
-        return self.policy_from(q)
+        policy = super().policy()
+        tried = self.counts.tries.reshape(self.q.shape).any(axis=1)
+        policy.values[tried] = np.nan_to_num(policy.values[tried])
+        policy.values[~tried] = np.nan
+        return policy
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
         super().load(saved)
@@ -120,61 +154,98 @@ class EpochLearner(TableLearner):
         self._schedule["patience"], self._schedule["calm_steps"] = FIRST_PATIENCE, 0
 
     def _apply_options(self) -> None:
-        options, plan, now = self.options, self.planner.plan, self._now
+        options, plan, now = self.options, self._worth.plan, self._now
         if plan["gamma"] != options.gamma:
             plan["floor"] *= max(1.0, (1 - plan["gamma"].item()) / (1 - options.gamma))
             plan["gamma"], plan["rebuild"] = options.gamma, 1
-        plan["ceiling"] = now["ceiling"] = ceiling_for.py_func(self._findings["scale"].item(), options.gamma)
         now["gamma"], now["epsilon"] = options.gamma, options.epsilon or 0.0
-        now["beta"] = options.beta or now["beta"].item() or 1.0
+        now["beta"] = options.beta or now["beta"]
         self._schedule["routine"] = options.epsilon is None
 
 
 @kernel
 def _tick(
-    q: Floats, owed: Bytes, dice: Dice, journal: Records, nows: Records,
+    q: Floats, pull: Floats, owed: Bytes, seen: Bytes, known: Ints, dice: Dice, journal: Records, nows: Records,
     action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
-    now = nows[0]
+    now, node = nows[0], after + terminated * len(q)
     state, now["state"] = now["state"], after
+    if not seen[node]:
+        seen[node], known[now["known"]] = 1, node
+        now["known"] += 1
+        if not terminated:
+            owed[after] = 1
+            q[after] = best_value(
+                q, state
+            )  # a guess until the sweep, so that the way here is not written off
+            now["debtors"] += 1
     if learn:
-        if owed[state, action]:
-            owed[state, action] -= 1
-            now["paid"] += 1
-        future = 0.0 if terminated else now["ceiling"] if owes(owed, after) else best_value(q, after)
-        target = reward + now["gamma"] * future
-        if q[state, action] == 0.0 or q[state, action] == -np.inf:  # nothing to average with
-            q[state, action] = target
-        q_step(q, state, action, target, now["beta"])
-        note(journal, now["length"], state * q.shape[1] + action, after + terminated * len(q), reward)
+        q_step(
+            q,
+            state,
+            action,
+            reward if terminated else reward + now["gamma"] * best_value(q, after),
+            now["beta"],
+        )
+        note(journal, now["length"], state * q.shape[1] + action, node, reward)
         now["length"] += 1
+        if now["debtors"]:
+            _follow_pull(pull, owed, nows, state, action, after, terminated)
     if now["epsilon"] and uniform(dice) < now["epsilon"]:
         return below(dice, q.shape[1])
-    return (
-        epsilon_greedy(owed, after, 0.0, dice) if owes(owed, after) else epsilon_greedy(q, after, 0.0, dice)
-    )
+    if now["debtors"]:
+        if owes(owed, after):
+            return epsilon_greedy(owed, after, 0.0, dice)
+        # The pull goes stale within an episode. When it leads nowhere, it takes turns with the known way.
+        if now["fruitless"] // now["known"] % 2 == 0 and best_value(pull, after) > 0.0:
+            now["pulled"] += 1
+            return epsilon_greedy(pull, after, 0.0, dice)
+    return epsilon_greedy(q, after, 0.0, dice)
+
+
+@inline
+def _follow_pull(
+    pull: Floats, owed: Bytes, nows: Records, state: int, action: int, after: int, terminated: bool
+) -> None:
+    now = nows[0]
+    beta = now["pull_beta"] if pull[state, action] else 1.0
+    now["fruitless"] += 1
+    if owed[state, action]:
+        owed[state, action] -= 1
+        now["debtors"] -= not owes(owed, state)
+        now["paid"] += 1
+        now["fruitless"] = 0
+    ahead = 0.0 if terminated else 1.0 if owes(owed, after) else best_value(pull, after)
+    q_step(pull, state, action, _PULL_GAMMA * ahead, beta)
 
 
 @kernel
 def _end(
-    journal: Records, edges: Records, tries: Any, first_in: Any, used: Any, pairs: Records,
-    findings: Records, known: Any, seen: Bytes, owed: Bytes,
-    values: Floats, queue: Any, flags: Bytes, plans: Records,
-    schedules: Records, nows: Records, choose_beta: bool, done: int,
+    journal: Records, edges: Records, tries: Any, first_in: Ints, used: Ints, pairs: Records,
+    findings: Records, known: Ints, owed: Bytes, q: Floats, values: Floats, queue: Ints, flags: Bytes, plans: Records,
+    pull_plans: Records, schedules: Records, nows: Records, choose_beta: bool, done: int,
 ) -> int:  # fmt: skip
     """Returns -1, or how far it got before the edges ran out of room."""
-    now = nows[0]
+    now, plan, pull_plan = nows[0], plans[0], pull_plans[0]
+    if 2 * plan["known"] < now["known"]:  # most of the plant is new
+        plan["rebuild"] = 1
+    for node in known[plan["known"] : now["known"]]:
+        if node < len(owed):
+            values[node] = plan["floor"]
+            revisit(queue, flags, plans, node)
+    plan["known"] = pull_plan["known"] = now["known"]
     start = max(done, now["length"] - len(journal))
     done = absorb(
-        journal, edges, tries, first_in, used, pairs, findings, known, seen, owed,
-        values, queue, flags, plans, start, now["length"],
-    )  # fmt: skip
+        journal, edges, tries, first_in, used, pairs, findings, owed, queue, flags, plans, nows, start
+    )
     if done < now["length"]:
         return done
-    chance = review(
-        edges, tries, pairs, findings, known, owed, plans, schedules, now["length"], now["paid"] > 0
-    )
+    surveyed = review(edges, tries, pairs, findings, known, owed, q, values, schedules, nows)
+    if now["debtors"] and (surveyed or now["paid"] or now["pulled"] or findings[0]["news"]):
+        pull_plan["rebuild"] = 1
+    chance = ruled_by_chance(findings)
+    now["pull_beta"] = _PULL_BETA_WITH_CHANCE if chance else 1.0
     if choose_beta:
         now["beta"] = _BETA_WITH_CHANCE if chance else 1.0
-    now["ceiling"], now["length"], now["paid"] = plans[0]["ceiling"], 0, 0
+    findings[0]["news"] = now["length"] = now["paid"] = now["pulled"] = now["fruitless"] = 0
     return -1

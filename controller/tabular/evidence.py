@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.jit import inline, kernel
-from controller.plant import Floats
 from controller.tabular.counts import Ints, Records, count, edge_for
-from controller.tabular.planner import Bytes, revisit
+from controller.tabular.planner import Bytes, owes, revisit
 
 FINDINGS = np.dtype(
     [
-        ("scale", "f8"),  # the largest reward, by size
         ("repeated", "i8"),  # pairs tried more than once
         ("chancy", "i8"),  # those among them whose outcome or reward varies
+        ("news", "i8"),  # this episode showed an outcome for the first time
         ("changed", "i8"),  # the plant no longer does something that it used to
     ]
 )
@@ -27,58 +26,53 @@ PAIR = np.dtype(
 )
 
 _MEMORY = 2000.0  # a pair's counts are halved here, so that slow drift is followed
-_IMPLAUSIBLE = math.log(1e-6)
+_IMPLAUSIBLE, _IMPLAUSIBLE_WITHOUT_CHANCE = math.log(1e-6), math.log(1e-3)
 _STRAYS_FOR_CHANGE = 5
 _SECOND_LOOKS = 3
 
 
 @inline
-def ceiling_for(scale: float, gamma: float) -> float:
-    """Twice what the largest reward seen could ever add up to: optimistic at any scale and sign."""
-    return 2.0 * (scale or 1.0) / (1.0 - gamma)
+def ruled_by_chance(findings: Records) -> bool:
+    many: bool = findings[0]["chancy"] > 2 + 0.05 * findings[0]["repeated"]
+    return many
 
 
 @kernel
 def absorb(
     journal: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints, pairs: Records,
-    findings: Records, known: Ints, seen: Bytes, owed: Bytes,
-    values: Floats, queue: Ints, flags: Bytes, plans: Records, start: int, end: int,
+    findings: Records, owed: Bytes, queue: Ints, flags: Bytes, plans: Records, nows: Records, start: int,
 ) -> int:  # fmt: skip
-    """Count transitions `start` to `end`. Returns how far it got before the edges ran out of room."""
-    found, plan, (states, actions) = findings[0], plans[0], owed.shape
-    for index in range(start, end):
+    """Count the journal from `start` on. Returns how far it got before the edges ran out of room."""
+    found, plan, now, (states, actions) = findings[0], plans[0], nows[0], owed.shape
+    implausible = _IMPLAUSIBLE if ruled_by_chance(findings) else _IMPLAUSIBLE_WITHOUT_CHANCE
+    for index in range(start, now["length"]):
         if used[0] == len(edges):
             return index
         entry = journal[index % len(journal)]
         pair, node, reward = entry["pair"], entry["node"], entry["reward"]
-        state = pair // actions
-        for met in (np.int64(state), np.int64(node)):
-            if not seen[met]:
-                seen[met], known[plan["known"]] = 1, met
-                plan["known"] += 1
-                values[met] = plan["ceiling"] if met < states else 0.0
+        state, action = divmod(pair, actions)
         revisit(queue, flags, plans, state)
-
-        if abs(reward) > found["scale"]:
-            found["scale"] = 1.5 * abs(reward)  # headroom, or noisy rewards would force many rebuilds
-            plan["ceiling"], plan["rebuild"] = ceiling_for(found["scale"], plan["gamma"]), 1
-        plan["floor"] = min(plan["floor"], reward if node >= states else reward / (1.0 - plan["gamma"]))
+        plan["scale"] = max(plan["scale"], abs(reward))
+        worst = reward if node >= states else reward / (1.0 - plan["gamma"])
+        if worst < plan["floor"]:
+            plan["floor"], plan["rebuild"] = worst, 1
 
         edge = edge_for(edges, first_in, used, pair, node)
         news = not edges[edge]["weight"]
         changed = not news and _reward_moved(edges, pairs, edge, reward)
         count(edges, tries, edge, reward)
-        outcomes, dropped = _forget(edges, tries, pair)
+        outcomes, dropped = _forget(edges, tries, pair, implausible)
         chancy = outcomes > 1 or pairs[pair]["spread"] > 0.0
-        if chancy and not pairs[pair]["chancy"]:
-            # Chance or change? A few more tries will tell.
-            owed[state, pair - state * actions] = max(owed[state, pair - state * actions], _SECOND_LOOKS)
+        if chancy and not pairs[pair]["chancy"]:  # chance or change? A few more tries will tell
+            now["debtors"] += not owes(owed, state)
+            owed[state, action] = max(owed[state, action], _SECOND_LOOKS)
         found["chancy"] += chancy - pairs[pair]["chancy"]
         pairs[pair]["chancy"] = chancy
         found["repeated"] += tries[pair] == 2
+        found["news"] |= news
         found["changed"] |= changed or dropped
-        plan["may_collapse"] |= news or changed or dropped
-    return end
+        plan["may_collapse"] |= changed or dropped or (news and tries[pair] > 1)
+    return int(now["length"])
 
 
 @inline
@@ -100,7 +94,7 @@ def _reward_moved(edges: Records, pairs: Records, edge: int, reward: float) -> b
 
 
 @inline
-def _forget(edges: Records, tries: NDArray[np.uint32], pair: int) -> tuple[int, bool]:
+def _forget(edges: Records, tries: NDArray[np.uint32], pair: int, implausible: float) -> tuple[int, bool]:
     """Drop outcomes that have stayed away implausibly long. Returns how many remain, and if a usual one went."""
     total, link = 0.0, pair
     while True:
@@ -113,7 +107,7 @@ def _forget(edges: Records, tries: NDArray[np.uint32], pair: int) -> tuple[int, 
         absent = np.int64(tries[pair]) - np.int64(edge["last_try"])
         if absent and edge["weight"]:
             share = edge["weight"] / (max(total - absent, edge["weight"]) + 1.0)
-            if absent * math.log1p(-share) < _IMPLAUSIBLE:
+            if absent * math.log1p(-share) < implausible:
                 dropped |= share > 0.5
                 edge["weight"] = 0.0
         if total > _MEMORY:

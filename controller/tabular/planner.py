@@ -1,9 +1,11 @@
 """Expected backups over the counts, in slices, until the values settle.
 
 A change spreads backwards through a queue. Values that have to *fall* would creep down round every loop at
-the rate γ, so when that drags on they are rebuilt from below instead: outward from the states with tries
-still owed, then from the best terminal transitions, then from whatever is left. On a deterministic plant
-that takes one backup per state.
+the rate γ, so when that drags on they are rebuilt from below instead: outward from the best sources of
+value, then from whatever is left. On a deterministic plant that takes one backup per state.
+
+The same backups give the *pull* of unexplored places: there the rewards count for nothing, and a state
+with tries still owed is worth 1.
 """
 
 import numpy as np
@@ -16,17 +18,18 @@ from controller.tabular.counts import Counts, Ints, Records
 
 Bytes = NDArray[np.uint8]
 
-_SLICE = 3000  # edges looked at
+_SLICE = 2000  # edges looked at
 
-SETTLING, CLEARING, FROM_OWED, FROM_ENDS, FROM_REST = range(5)
+SETTLING, CLEARING, FROM_SOURCES, FROM_REST = range(4)
 _QUEUED, _REACHED = 1, 2
 
 PLAN = np.dtype(
     [
         ("gamma", "f8"),
         ("tolerance", "f8"),  # a share of what one step changes a value by
-        ("ceiling", "f8"),  # the value of a state with tries owed
-        ("floor", "f8"),  # no value is lower
+        ("pull", "i8"),
+        ("scale", "f8"),  # the largest reward, by size
+        ("floor", "f8"),  # no value is lower, and this is what an untried pair is worth
         ("best_end", "f8"),
         ("known", "i8"),
         ("head", "i8"),
@@ -43,34 +46,21 @@ PLAN = np.dtype(
 class Planner:
     """Keeps `q` at the values that the counts imply. `known` lists the nodes seen so far."""
 
-    def __init__(
-        self, q: Floats, counts: Counts, known: Ints, owed: Bytes, gamma: float, tolerance: float
-    ) -> None:
+    def __init__(self, q: Floats, counts: Counts, known: Ints, owed: Bytes) -> None:
         self.values = np.zeros(2 * len(q))
         self.queue = np.zeros(len(q), np.int32)
         self.flags = np.zeros(len(q), np.uint8)
         self.plan = np.zeros(1, PLAN)
-        self.plan["gamma"], self.plan["tolerance"] = gamma, tolerance
-        self._with = (
-            q,
-            counts.edges,
-            counts.first_in,
-            known,
-            owed,
-            self.values,
-            self.queue,
-            self.flags,
-            self.plan,
-        )
-        self._loops = np.zeros(q.shape[1])
-        self._settle = bind(_settle, *self._with, self._loops)
+        own = (self.values, self.queue, self.flags, self.plan, np.zeros(q.shape[1]))
+        self._with = (q, counts.edges, counts.first_in, known, owed, *own)
+        self._settle = bind(_settle, *self._with)
 
-    def arrays(self) -> Arrays:
-        return {"values": self.values, "queue": self.queue, "flags": self.flags, "plan": self.plan}
+    def arrays(self, prefix: str) -> Arrays:
+        return {f"{prefix}_{name}": getattr(self, name) for name in ("values", "queue", "flags", "plan")}
 
     def work(self) -> bool:
         """One slice. True if more remains."""
-        return self._settle(*self._with, self._loops)
+        return self._settle(*self._with)
 
 
 @inline
@@ -127,23 +117,24 @@ def _settle(
 
 @inline
 def _seed(
-    edges: Records, first_in: Ints, owed: Bytes, values: Floats, queue: Ints, flags: Bytes, plans: Records, node: int
+    edges: Records, first_in: Ints, owed: Bytes,
+    values: Floats, queue: Ints, flags: Bytes, plans: Records, node: int,
 ) -> int:  # fmt: skip
     """What the present stage of a rebuild does with one node. Returns the work done."""
     plan, work = plans[0], 1
     stage = plan["stage"]
     if node >= len(flags):
-        link = first_in[node] if stage in (CLEARING, FROM_ENDS) else 0
+        link = 0 if plan["pull"] or stage == FROM_REST else first_in[node]
         while link:
             edge = edges[link - 1]
             if edge["weight"] and edge["reward"] >= plan["best_end"]:
                 plan["best_end"] = edge["reward"]
-                if stage == FROM_ENDS:
+                if stage == FROM_SOURCES:
                     _push(queue, flags, plans, edge["pair"] // owed.shape[1])
             link, work = edge["next_in"], work + 1
     elif stage == CLEARING:
         values[node], flags[node] = plan["floor"], 0
-    elif (stage == FROM_OWED and owes(owed, node)) or (stage == FROM_REST and not flags[node]):
+    elif not flags[node] if stage == FROM_REST else plan["pull"] and owes(owed, node):
         _push(queue, flags, plans, node)
     return work
 
@@ -155,15 +146,15 @@ def _back_up(
 ) -> int:  # fmt: skip
     """Recompute one row of `q`, and queue the states before it if its value moved. Returns the work done."""
     plan, actions, work = plans[0], q.shape[1], 0
-    gamma = plan["gamma"]
-    value, best_reward = -np.inf, 0.0
+    gamma, paying = plan["gamma"], 1.0 - plan["pull"]
+    value, best_reward = plan["floor"], 0.0
     for action in range(actions):
         link = state * actions + action
         total = reward = future = staying = 0.0
         while True:
             edge = edges[link]
             total += edge["weight"]
-            reward += edge["weight"] * edge["reward"]
+            reward += edge["weight"] * edge["reward"] * paying
             if edge["node"] == state:
                 staying += edge["weight"]
             else:
@@ -171,22 +162,25 @@ def _back_up(
             link, work = edge["sibling"], work + 1
             if not link:
                 break
-        q[state, action], loops[action] = -np.inf, 0.0
+        q[state, action], loops[action] = plan["floor"], 0.0
         if total:
             q[state, action], loops[action] = (reward + gamma * future) / total, gamma * staying / total
             repeated = q[state, action] / (1.0 - loops[action])  # staying put, summed in closed form
             if repeated > value:
                 value, best_reward = repeated, reward / total
-    value = plan["ceiling"] if owes(owed, state) else max(value, plan["floor"])
+    if plan["pull"] and owes(owed, state):
+        value = 1.0
     for action in range(actions):
         q[state, action] += loops[action] * value
 
     plan["backups"] += 1
     change = value - values[state]
-    span = (1.0 - gamma) * max(abs(value), value - plan["floor"])
-    noticeable = plan["tolerance"] * min(abs((1.0 - gamma) * value - best_reward), span) + 1e-15 * abs(value)
+    step = min(
+        abs((1.0 - gamma) * value - best_reward), (1.0 - gamma) * max(abs(value), value - plan["floor"])
+    )
+    noticeable = plan["tolerance"] * step + 1e-15 * abs(value)
     if plan["backups"] > 50 * plan["known"]:  # only a geometric tail moves for so long
-        noticeable += 1e-11 * plan["ceiling"]
+        noticeable += 1e-10 * plan["scale"]
     if abs(change) <= noticeable:
         return work
     values[state] = value
@@ -200,7 +194,7 @@ def _back_up(
         if before != state:
             if change > 0.0 and pair == link - 1 and not edge["sibling"]:
                 # A sure outcome that got better needs no backup, unless it is now the best.
-                better = edge["reward"] + gamma * value
+                better = edge["reward"] * paying + gamma * value
                 q[before, pair - before * actions] = better
                 if better > values[before]:
                     _push(queue, flags, plans, before)

@@ -49,7 +49,7 @@ class TableLearner(Learner):
 
     def policy_from(self, q: Floats) -> Policy:
         values = q.max(axis=1)
-        values[~q.any(axis=1) | np.isinf(values)] = np.nan
+        values[~q.any(axis=1)] = np.nan
         return Policy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
 
     def save(self) -> Arrays:
