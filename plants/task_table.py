@@ -13,10 +13,11 @@ MAX_CHANNELS = 64
 MAX_ACTIONS = 256
 
 
-def _name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
-        raise ValueError(f"a name is a letter and then up to 31 letters, digits or _, not {name!r:.40}")
-    return name
+def _well_named(names: Any) -> Any:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
+            raise ValueError(f"a name is a letter and then up to 31 letters, digits or _, not {name!r:.40}")
+    return names
 
 
 def _pair(values: Any) -> Any:
@@ -35,10 +36,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Name = Annotated[str, AfterValidator(_name)]
+_NAMED = AfterValidator(_well_named)
 Number = Annotated[float, Field(strict=True)]
 _End = Annotated[float, Field(strict=True, allow_inf_nan=True)]
 Interval = Annotated[tuple[_End, _End], BeforeValidator(_pair), AfterValidator(_rising)]
+_Values = Annotated[tuple[Number, ...], BeforeValidator(_listed)]
 RegionTable = dict[str, Any]
 
 
@@ -58,13 +60,11 @@ class DiscTable(Settings):
 
 
 class TaskTable(Settings):
-    sensors: dict[Name, SensorTable] = Field(min_length=1, max_length=MAX_CHANNELS)
-    actuators: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
+    sensors: Annotated[dict[str, SensorTable], _NAMED] = Field(min_length=1, max_length=MAX_CHANNELS)
+    actuators: Annotated[tuple[str, ...], BeforeValidator(_listed), _NAMED] = Field(
         min_length=1, max_length=MAX_CHANNELS
     )
-    actions: dict[Name, Annotated[tuple[Number, ...], BeforeValidator(_listed)]] = Field(
-        max_length=MAX_ACTIONS
-    )
+    actions: Annotated[dict[str, _Values], _NAMED] = Field(max_length=MAX_ACTIONS)
     reward: str = "survive"
     goal: RegionTable | None = None
     target: RegionTable | None = None

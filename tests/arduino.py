@@ -1,18 +1,22 @@
 """Compiling sketches, and running them on a simulated Uno."""
 
 import functools
+import itertools
 import os
+import select
 import subprocess
 import tempfile
 import threading
 import time
 from pathlib import Path
 
+from drivers import device, protocol
 from tests.parts import ROOT, require
 
 LIBRARIES = ROOT / "drivers/firmware/arduino"
 SOURCES = ROOT / "tests/drivers/firmware"
 RX = 0
+PATIENT_S = 60  # a watchdog that a busy test machine cannot trip
 
 
 @functools.cache
@@ -98,3 +102,42 @@ class Uno:
         for line in self._process.stdout:
             micros, pin, level = map(int, line.split())
             self.events.append((micros / 1000, pin, level))
+
+
+class Host:
+    """Speaks to a device one request at a time, over a file descriptor."""
+
+    def __init__(self, port):
+        self._port, self._decoder, self._numbers = port, device.Decoder(), itertools.count(1)
+        self._stamp = self._sensors = 0
+
+    def tell(self, kind, body=b""):
+        os.write(self._port, protocol.request(kind, 7, number := next(self._numbers), self._stamp, body))
+        return number
+
+    def ask(self, kind, body=b""):
+        for _ in range(60):
+            number = self.tell(kind, body)
+            while select.select([self._port], [], [], 0.5)[0]:
+                for message in self._decoder.feed(os.read(self._port, 4096)):
+                    if protocol.header.unpack_from(message)[2] != number:
+                        continue
+                    if kind == device.HELLO:
+                        reply = protocol.read_welcome(message, number)
+                        self._sensors = len(reply.sensors)
+                    else:
+                        reply = protocol.read_sample(message, number, self._sensors)
+                    self._stamp = reply.time_us
+                    return reply
+        raise AssertionError("the device does not answer")
+
+    def claim(self, kind, watchdog_s=PATIENT_S):
+        return self.ask(kind, protocol.ticket(self.ask(device.HELLO), watchdog_s)).state
+
+    def drive(self, watchdog_s=PATIENT_S):
+        """Tries again if a stall of this process let the watchdog run out first."""
+        for _ in range(20):
+            self.claim(device.ARM, watchdog_s)
+            if self.ask(device.EXCHANGE, protocol.values([1.0])).state == device.ARMED:
+                return
+        raise AssertionError("the device does not arm")

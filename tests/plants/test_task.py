@@ -129,7 +129,7 @@ def test_a_bad_start_is_explained():
         ({"sensors": {"angle": {"bnis": 3}}}, "task.sensors.angle.bnis: unknown key; did you mean bins"),
         ({"sensors": {"angle": {"wraps": True}}}, "task.sensors.angle.range: a sensor that wraps"),
         ({"sensors": {"angel": {"bins": 3}}}, "task.sensors.angel: cartpole has no such sensor; did you"),
-        ({"sensors": {'a"b': {}}}, 'task.sensors.a"b'),
+        ({"sensors": {'a"b': {}}}, "task.sensors: a name is a letter"),
         ({"sensors": 3}, "task.sensors:"),
         ({"reward": "stay", "target": {"angel": [0, 1]}}, "task.target.angel: unknown sensor; did you"),
         ({"reward": "stay", "target": {"angle": [0, math.inf]}}, "task.target: both ends"),

@@ -1,60 +1,22 @@
 """The compiled example sketch on a simulated Uno, judged by its motor pin and on the chip's own clock."""
 
 import contextlib
-import itertools
-import signal
-import subprocess
-import sys
-import time
 
 import pytest
 import serial
 
 from drivers import device, protocol
-from tests.arduino import LIBRARIES, RX, Uno, compile_sketch
+from tests.arduino import LIBRARIES, RX, Host, Uno, compile_sketch
 
 EXAMPLE = LIBRARIES / "Epochq/examples/CartPole/CartPole.ino"
 MOTOR, DIRECTION, BUTTON = 9, 8, 2
 CENTRED = (2500, 2500)
-PATIENT_S = 60  # a watchdog that a busy test machine cannot trip
-
-
-class Host:
-    def __init__(self, port):
-        self._port, self._decoder, self._numbers, self._stamp = port, device.Decoder(), itertools.count(1), 0
-
-    def tell(self, kind, body=b""):
-        self._port.write(protocol.request(kind, 7, number := next(self._numbers), self._stamp, body))
-        return number
-
-    def ask(self, kind, body=b""):
-        for _ in range(30):
-            number, deadline = self.tell(kind, body), time.monotonic() + 0.5
-            while time.monotonic() < deadline:
-                for message in self._decoder.feed(self._port.read(self._port.in_waiting or 1)):
-                    if protocol.header.unpack_from(message)[2] == number:
-                        welcome = kind == device.HELLO and protocol.read_welcome(message, number)
-                        reply = welcome or protocol.read_sample(message, number, 4)
-                        self._stamp = reply.time_us
-                        return reply
-        pytest.fail("the board does not answer")
-
-    def claim(self, kind, watchdog_s=PATIENT_S):
-        return self.ask(kind, protocol.ticket(self.ask(device.HELLO), watchdog_s)).state
-
-    def drive(self, watchdog_s=PATIENT_S):
-        """Tries again if a stall of this process let the watchdog run out first."""
-        for _ in range(20):
-            self.claim(device.ARM, watchdog_s)
-            if self.ask(device.EXCHANGE, protocol.values([1.0])).state == device.ARMED:
-                return
-        pytest.fail("the board does not arm")
 
 
 @contextlib.contextmanager
 def running(firmware):
-    with Uno(firmware, CENTRED) as uno, serial.Serial(uno.port, timeout=0.05) as port:
-        yield uno, Host(port)
+    with Uno(firmware, CENTRED) as uno, serial.Serial(uno.port) as port:
+        yield uno, Host(port.fileno())
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Getting a new rig going: what `epochq init`, `doctor` and `jog` do."""
