@@ -4,7 +4,7 @@ import numpy as np
 
 from controller.baselines.base import KernelLearner
 from controller.chance import Dice, epsilon_greedy
-from controller.jit import inline, kernel
+from controller.jit import inline, lean
 from controller.learner import Outcome
 from controller.plant import Floats, Spec
 from controller.tabular.counts import Records
@@ -57,7 +57,7 @@ def wait(waiting: Records, state: int, action: int, reward: float, chosen: int, 
     return chosen
 
 
-@kernel
+@lean
 def _q_tick(
     q: Floats, dice: Dice, gamma: float, beta: float, epsilon: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
@@ -67,7 +67,7 @@ def _q_tick(
     return epsilon_greedy(q, after, epsilon, dice)
 
 
-@kernel
+@lean
 def _sarsa_tick(
     q: Floats, dice: Dice, waiting: Records, gamma: float, beta: float, epsilon: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
