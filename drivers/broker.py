@@ -91,6 +91,7 @@ async def connect(
     With `largest`, MQTT 5 is spoken and the broker withholds packets of more bytes. If an exception leaves
     the block there is no goodbye, so the broker sends the will; an `MqttError` becomes a `LinkError`.
     """
+    options.setdefault("keepalive", 10)
     if largest:
         limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         limits.MaximumPacketSize = largest
@@ -105,7 +106,7 @@ async def connect(
         will=will,
         timeout=timeout_s,
         logger=_quiet,
-        **{"keepalive": 10} | options,
+        **options,
     )
     try:
         await _enter(client, address)
