@@ -1,0 +1,41 @@
+"""`epochq paper`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from epochq.commands.compare import DaskOption, JobsOption, OutOption, ResumeOption
+from epochq.commands.options import JsonOption
+
+
+def paper(
+    repetitions: Annotated[int, typer.Option(min=1, max=5000, help="Seeds per maze and learner.")] = 30,
+    jobs: JobsOption = None,
+    dask: DaskOption = None,
+    out: OutOption = None,
+    resume: ResumeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Repeat the experiments of Zajdel's 2012 paper."""
+    from controller.jit import announcing_compilation
+    from controller.settings import parse
+    from epochq.experiments import console
+    from epochq.experiments.comparison import Sizes, run_arms
+    from epochq.experiments.paper import EPISODES, Replication, paper_arms
+    from epochq.store.folder import fresh_folder
+
+    sizes = parse(Sizes, {"seeds": repetitions, "episodes": EPISODES, "test_episodes": 0, "jobs": jobs})
+    folder = out.expanduser() if out else None if resume else fresh_folder("paper")
+    with console.showing_progress(folder) as progress:
+        with announcing_compilation():
+            arms = paper_arms()
+        comparison = run_arms(arms, sizes, dask, folder, resume, progress)
+    assert folder
+    console.report_failures(comparison.failures, folder)
+    result = Replication(comparison)
+    result.write_csv(folder)
+    print(json.dumps(result.as_json() | {"out": str(folder)}) if as_json else result, flush=True)
+    if console.can_plot():
+        result.plot(folder)
+    console.log.info("saved in %s", folder)

@@ -1,0 +1,172 @@
+"""`compare`: plants x learners x settings x seeds, in parallel."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from pydantic import Field
+
+from controller.errors import BadInput
+from controller.jit import announcing_compilation
+from controller.settings import Settings, parse, suggest
+from epochq.catalog import LEARNERS
+from epochq.experiments import tables
+from epochq.experiments.journal import open_journal
+from epochq.experiments.plan import Arm, make_arms
+from epochq.experiments.rows import Failure, Row
+from epochq.experiments.trial import Record
+from epochq.experiments.workers import dask_executor, on_executor, on_processes
+from epochq.extras import need
+
+PathLike = str | os.PathLike[str]
+
+MAX_TRIALS = 100_000
+
+
+class Sizes(Settings):
+    seeds: int = Field(ge=1, le=MAX_TRIALS)
+    episodes: int = Field(ge=1, le=10**7)
+    test_episodes: int = Field(ge=0, le=10**7)
+    jobs: int | None = Field(ge=1, le=1024)
+
+
+class Running(TypedDict, total=False):
+    executor: Executor | str | None
+    out: PathLike | None
+    resume: bool
+    progress: Callable[[int, int], None] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Print it for the table."""
+
+    rows: list[Row]
+    """One per plant, learner and choice of settings."""
+    failures: list[Failure]
+
+    def __str__(self) -> str:
+        return tables.comparison_text(self.rows)
+
+    def as_json(self) -> dict[str, Any]:
+        rows = [tables.finite(row.summary()) for row in self.rows]
+        return {"rows": rows, "failures": [failure._asdict() for failure in self.failures]}
+
+    def write_csv(self, folder: PathLike) -> None:
+        """summary.csv has a line per row of the table, and trials.csv one per seed."""
+        tables.write_csv(Path(folder, "summary.csv"), [row.summary() for row in self.rows])
+        tables.write_csv(Path(folder, "trials.csv"), [line for row in self.rows for line in row.trials()])
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the learning curves. Needs the `plot` extra."""
+        need("plot")
+        from epochq.experiments.figures import draw_curves
+
+        draw_curves(self.rows, Path(path))
+
+
+def compare(
+    plants: PathLike | Iterable[PathLike],
+    learners: str | Iterable[str] = tuple(LEARNERS),
+    *,
+    settings: Mapping[str, object] | None = None,
+    vary: Mapping[str, Iterable[object]] | None = None,
+    seeds: int = 10,
+    episodes: int = 50,
+    test_episodes: int = 10,
+    target: float | Mapping[str, float] | None = None,
+    jobs: int | None = None,
+    **running: Unpack[Running],
+) -> Comparison:
+    """Run every plant with every learner, every choice from `vary`, and seeds 0 to `seeds` - 1.
+
+    Plants and learners are given by name. A key of `settings` or `vary` may start with one of those names and
+    a colon, to hold for it alone. `target` says what counts as learned, for all plants or by plant.
+
+    `executor` is any `concurrent.futures` executor, or a Dask scheduler's address; without it the trials run
+    in `jobs` processes. With `out`, finished trials are kept for a `resume`, and the CSV files are written.
+    `progress(done, total)` is called as they finish. A trial that fails is listed in `failures`.
+    """
+    sizes = parse(Sizes, {"seeds": seeds, "episodes": episodes, "test_episodes": test_episodes, "jobs": jobs})
+    names = _names(plants, "plant")
+    targets = dict(target) if isinstance(target, Mapping) else dict.fromkeys(names, target)
+    for name, value in targets.items():
+        if name not in names:
+            raise BadInput(f"target: {name} is not being compared; {suggest(name, names)}")
+        if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
+            raise BadInput(f"target: must be a finite number, not {value!r:.40}")
+    with announcing_compilation():
+        arms = make_arms(names, _names(learners, "learner"), settings or {}, vary or {})
+    for index, arm in enumerate(arms):
+        if (given := targets.get(arm.plant)) is not None:
+            goal = dataclasses.replace(arm.goal, target=given, source="as given")
+            arms[index] = dataclasses.replace(arm, goal=goal)
+    return run_arms(arms, sizes, **running)
+
+
+def run_arms(
+    arms: Sequence[Arm],
+    sizes: Sizes,
+    executor: Executor | str | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Comparison:
+    if (count := len(arms) * sizes.seeds) > MAX_TRIALS:
+        raise BadInput(f"that is {count:,} trials, past the limit of {MAX_TRIALS:,}")
+    if executor is not None and sizes.jobs:
+        raise BadInput("jobs: counts local processes, and is not used with a cluster or another executor")
+
+    def key(arm: Arm, seed: int) -> str:
+        return f"{arm.fingerprint} {sizes.episodes}+{sizes.test_episodes} seed {seed}"
+
+    # Seed by seed, so that slow and quick trials are mixed and the time left can be foretold.
+    pairs = itertools.product(range(sizes.seeds), arms)
+    trials = {key(arm, seed): arm.trial(seed, sizes.episodes, sizes.test_episodes) for seed, arm in pairs}
+    folder = None if out is None else Path(out).expanduser()
+    with contextlib.ExitStack() as held:
+        if isinstance(executor, str):
+            executor = held.enter_context(dask_executor(executor))
+        kept, keep = held.enter_context(open_journal(folder, resume))
+        results: dict[str, Record | str] = {name: kept[name] for name in trials if name in kept}
+        todo = {name: trial for name, trial in trials.items() if name not in results}
+        report = progress or (lambda done, total: None)
+        report(len(results), len(trials))
+        coming = on_processes(todo, sizes.jobs) if executor is None else on_executor(todo, executor)
+        for name, result in held.enter_context(contextlib.closing(coming)):
+            results[name] = result
+            if isinstance(result, Record):
+                keep(name, result)
+            report(len(results), len(trials))
+        rows = _judged([Row(arm, [results[key(arm, seed)] for seed in range(sizes.seeds)]) for arm in arms])
+        comparison = Comparison(rows, [failure for row in rows for failure in row.failures()])
+        if folder:
+            comparison.write_csv(folder)
+    return comparison
+
+
+def _judged(rows: list[Row]) -> list[Row]:
+    """Rows gathered by problem, each with a target."""
+    problems = defaultdict(list)
+    for row in rows:
+        problems[row.arm.problem].append(row)
+    judged = []
+    for rivals in problems.values():
+        goal = rivals[0].arm.goal.near_the_best_of(row.records for row in rivals)
+        judged += [Row(dataclasses.replace(row.arm, goal=goal), row.results) for row in rivals]
+    return judged
+
+
+def _names(given: PathLike | Iterable[PathLike], kind: str) -> list[str]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in listed:
+        if not isinstance(name, str | os.PathLike):
+            raise BadInput(f"every trial builds its own {kind}, so give it by name, such as file.py:Class")
+    return list(dict.fromkeys(map(os.fspath, listed)))

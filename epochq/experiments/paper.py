@@ -1,0 +1,189 @@
+"""The experiments of Zajdel (2012), beside the published figures."""
+
+import asyncio
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from controller.loop import Run
+from controller.tabular.paper import PaperLearner, PaperOptions
+from epochq.experiments import tables
+from epochq.experiments.comparison import Comparison
+from epochq.experiments.intervals import mean_of
+from epochq.experiments.plan import Arm, make_arm
+from epochq.experiments.rows import Line, Row
+from plants.grid import Grid, GridOptions
+from plants.maps import MAZE, WALL
+
+Queue = dict[int, tuple[int, int]]
+"""By state, the action and the distance to the goal."""
+
+EPISODES = 50
+LEARNERS = ("q-lambda", "dyna-q", "prioritized-sweeping", "paper", "epoch")
+_PLANNERS = ("dyna-q", "prioritized-sweeping")
+_COSTS = (*LEARNERS[:4], "paper, tick", "epoch", "epoch, tick")
+
+
+class Maze(NamedTuple):
+    plant: str
+    planning_steps: int
+    skipped: int
+    """The first episodes, which the paper leaves out."""
+    table_1: tuple[float, ...]
+    table_2: tuple[float, ...]
+
+
+_FOLDER = Path(__file__).with_name("mazes")
+MAZES = {
+    "46 states": Maze("maze", 50, 1, (20.861, 17.379, 16.722, 17.225), (4.1, 14.3, 100, 9.0, 2.0)),
+    "130 states (stand-in)": Maze(
+        str(_FOLDER / "stand-in-130.txt"),
+        100,
+        2,
+        (32.744, 31.624, 33.865, 33.664),
+        (1.4, 4.5, 100, 11.9, 0.8),
+    ),
+    "161 states (stand-in)": Maze(
+        str(_FOLDER / "stand-in-161.txt"), 100, 3, (85.069, 78.271, 78.283, 78.600), (2.7, 6.8, 100, 7.5, 0.5)
+    ),
+}
+
+_ARROWS = "^>v<"
+_FIG_3 = """
+    >14 >13 >12 v11 v10 v9  v8  #   G
+    v15 ^14 #   >10 v9  >8  v7  #   ^1
+    v14 v13 #   >9  v8  v7  v6  #   ^2
+    v13 v12 #   .   >7  >6  >5  >4  ^3
+    >12 >11 >10 >9  ^8  #   ^6  ^5  ^4
+    ^13 ^12 ^11 ^10 .   >8  ^7  ^6  ^5
+"""
+PUBLISHED_QUEUE: Queue = {
+    state: (_ARROWS.index(cell[0]), int(cell[1:])) for state, cell in enumerate(_FIG_3.split()) if cell[1:]
+}
+
+_NOTES = """\
+The two 14x14 layouts are not available. Ours are stand-ins with the published state counts and shortest paths,
+so their rows are not expected to match. The paper gives no gamma, lambda or theta; ours are the learners' defaults.
+Table 2 measures an implementation. Here every tick pays the same call from Python, which outweighs one update,
+and traces are sparse, so the learners lie closer together than the published ones. See docs/experiments.md."""
+
+
+def paper_arms() -> list[Arm]:
+    arms = []
+    for label, maze in MAZES.items():
+        for learner in LEARNERS:
+            planning = {"learner.planning_steps": maze.planning_steps} if learner in _PLANNERS else {}
+            # The paper has no time limit, and a first episode is a random walk.
+            arms.append(make_arm(maze.plant, learner, {"loop.max_steps": 1_000_000, **planning}, {}, label))
+    return arms
+
+
+def first_queue(seed: int = 0) -> Queue:
+    plant = Grid(MAZE, GridOptions())
+    learner = PaperLearner(plant.spec, PaperOptions(), seed)
+    asyncio.run(Run(plant, learner).until(1))
+    # Eq. 5 has raised just the queued action of each state above zero.
+    return {
+        state: (int(learner.q[state].argmax()), distance)
+        for state, distance in learner.queue.tolist()
+        if distance
+    }
+
+
+class Replication:
+    def __init__(self, comparison: Comparison) -> None:
+        self.rows = comparison.rows
+        self.queue = first_queue()
+        self.table_1 = [self._steps(row) for row in self.rows]
+        self.table_2 = [line for label in MAZES for line in self._costs(label)]
+
+    def __str__(self) -> str:
+        repetitions = len(self.rows[0].results)
+        steps = _text(self.table_1, "{steps:.3f}", "{published:.3f}", "{difference_percent:+.1f}%")
+        costs = _text(self.table_2, "{percent:.1f}%", "{published:.1f}%", "{step_us:.2f} us")
+        maps = zip(
+            ["ours", *_queue_text(self.queue)], ["published", *_queue_text(PUBLISHED_QUEUE)], strict=True
+        )
+        return "\n\n".join(
+            [
+                f"Table 1: mean steps to the goal, over {repetitions} repetitions of {EPISODES} episodes, "
+                "without the first 1, 2 and 3",
+                steps,
+                "Table 2: learning time per step, as a share of prioritized sweeping's. "
+                "Sweeps count, except under 'tick'",
+                costs,
+                "Fig. 3: the queue after the first episode, which is a random walk: action, distance to the goal",
+                tables.aligned([(ours, "   ", published) for ours, published in maps]),
+                _NOTES,
+            ]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "table_1": list(map(tables.finite, self.table_1)),
+            "table_2": list(map(tables.finite, self.table_2)),
+            "figure_3": [{"cell": s + 1, "action": a, "distance": d} for s, (a, d) in self.queue.items()],
+            "figure_5": [
+                {"maze": row.plant, "learner": row.learner, "steps": _curve(row)} for row in self.rows
+            ],
+        }
+
+    def write_csv(self, folder: Path) -> None:
+        tables.write_csv(folder / "table1.csv", self.table_1)
+        tables.write_csv(folder / "table2.csv", self.table_2)
+
+    def plot(self, folder: Path) -> None:
+        from epochq.experiments.figures import draw_curves, draw_queues
+
+        draw_queues(MAZE, {"ours": self.queue, "published": PUBLISHED_QUEUE}, folder / "figure3.png")
+        title = "Fig. 5: mean learning curves, with 95% confidence intervals"
+        skipped = {label: maze.skipped for label, maze in MAZES.items()}
+        draw_curves(self.rows, folder / "figure5.png", skipped, title)
+
+    def _steps(self, row: Row) -> Line:
+        maze = MAZES[row.plant]
+        steps = mean_of([fmean(record.steps[maze.skipped :]) for record in row.records])
+        published = dict(zip(LEARNERS, maze.table_1, strict=False)).get(row.learner, float("nan"))
+        ours: Line = {"steps": steps.value, "low": steps.low, "high": steps.high}
+        theirs: Line = {"published": published, "difference_percent": 100 * (steps.value / published - 1)}
+        return {"maze": row.plant, "learner": row.learner, **ours, **theirs}
+
+    def _costs(self, label: str) -> list[Line]:
+        costs = {}
+        for row in (row for row in self.rows if row.plant == label):
+            costs[row.learner] = median(r.tick_s + r.sweep_s / fmean(r.steps) for r in row.records)
+            costs[f"{row.learner}, tick"] = median(record.tick_s for record in row.records)
+        published = dict(zip(_COSTS, MAZES[label].table_2, strict=False))
+        return [
+            {
+                "maze": label,
+                "learner": name,
+                "step_us": costs[name] * 1e6,
+                "percent": 100 * costs[name] / costs["prioritized-sweeping"],
+                "published": float(published.get(name, "nan")),
+            }
+            for name in _COSTS
+        ]
+
+
+def _curve(row: Row) -> list[float]:
+    return [fmean(steps) for steps in zip(*(record.steps for record in row.records), strict=True)]
+
+
+def _text(lines: list[Line], ours: str, published: str, more: str) -> str:
+    last = "difference" if "difference" in more else "our time"
+    text = [["", "", *dict.fromkeys(str(line["learner"]) for line in lines)]]
+    for label in MAZES:
+        for name, form in (("ours", ours), ("published", published), (last, more)):
+            cells = [form.format(**line) for line in lines if line["maze"] == label]
+            text.append([label * (name == "ours"), name, *("-" if "nan" in cell else cell for cell in cells)])
+    return tables.aligned(text)
+
+
+def _queue_text(queue: Queue) -> list[str]:
+    width = len(MAZE[0])
+    cells = [
+        f"{_ARROWS[queue[state][0]]}{queue[state][1]}" if state in queue else c.replace(WALL, "###")
+        for state, c in enumerate("".join(MAZE))
+    ]
+    return [" ".join(f"{c:3}" for c in cells[first : first + width]) for first in range(0, len(cells), width)]

@@ -1,0 +1,115 @@
+"""From plants, learners and settings to the arms of a comparison, each checked before any trial starts."""
+
+import hashlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from controller.errors import BadInput
+from controller.settings import suggest
+from epochq import __version__
+from epochq.catalog import make_learner, make_plant
+from epochq.config import Config, Table, load_config
+from epochq.experiments.goals import Goal, goal_of
+from epochq.experiments.trial import Trial, refuse_links
+
+MAX_ARMS = 1000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One plant, learner and choice of settings: a row of the table."""
+
+    plant: str
+    learner: str
+    varied: Mapping[str, object]
+    config: Config
+    rate_hz: float
+    goal: Goal
+    fingerprint: str
+    """Changes with anything that would change a result, the contents of the files named included."""
+
+    def trial(self, seed: int, episodes: int, test_episodes: int) -> Trial:
+        return Trial(self.config.tables, str(self.config.folder), seed, episodes, test_episodes)
+
+    def settings(self, of_learner: bool | None = None) -> str:
+        """The varied settings: all, or only those that are, or are not, the learner's."""
+        chosen = (key for key in self.varied if of_learner in (None, key.startswith("learner.")))
+        return " ".join(f"{key.removeprefix('learner.')}={self.varied[key]}" for key in chosen)
+
+    @property
+    def problem(self) -> str:
+        """Arms that share this face the same task."""
+        return f"{self.plant} {self.settings(of_learner=False)}".strip()
+
+
+def make_arm(
+    plant: str, learner: str, fixed: Mapping[str, object], varied: Mapping[str, object], label: str = ""
+) -> Arm:
+    """Builds the plant and the learner once, which checks them and compiles for all the workers."""
+    loaded = load_config(plant, {**fixed, **varied, "learner.name": learner})
+    refuse_links(loaded)
+    tables = {name: table for name, table in loaded.tables.items() if name not in ("telemetry", "log")}
+    config = Config(tables, loaded.folder.absolute())
+    made = make_plant(config)
+    spec = make_learner(config, made.spec, 0).spec
+    identity = json.dumps([__version__, tables, list(_file_digests(tables, config.folder))], default=repr)
+    fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    return Arm(label or plant, learner, varied, config, spec.rate_hz, goal_of(made, config), fingerprint)
+
+
+def make_arms(
+    plants: Sequence[str],
+    learners: Sequence[str],
+    settings: Mapping[str, object],
+    vary: Mapping[str, Iterable[object]],
+) -> list[Arm]:
+    """A key may start with `NAME:`, to hold for that plant or learner alone."""
+    if not (plants and learners):
+        raise BadInput("a comparison needs at least one plant and one learner")
+    for scoped in (*settings, *vary):
+        scope, _, key = scoped.rpartition(":")
+        if scope and scope not in (*plants, *learners):
+            raise BadInput(f"{scoped}: {scope} is not being compared; {suggest(scope, [*plants, *learners])}")
+        if key == "learner.name":
+            raise BadInput("learner.name: name the learners to compare with --learner")
+    choices = {key: _distinct(key, values) for key, values in vary.items()}
+    pairs = {pair: _meant_for(pair, choices) for pair in itertools.product(plants, learners)}
+    if (count := sum(math.prod(map(len, own.values())) for own in pairs.values())) > MAX_ARMS:
+        raise BadInput(f"that is {count:,} combinations, past the limit of {MAX_ARMS:,}")
+    return [
+        make_arm(*pair, _meant_for(pair, settings), dict(zip(own, values, strict=True)))
+        for pair, own in pairs.items()
+        for values in itertools.product(*own.values())
+    ]
+
+
+def _distinct(key: str, values: Iterable[object]) -> list[object]:
+    listed = isinstance(values, Iterable) and not isinstance(values, str)
+    if not (listed and (found := {repr(value): value for value in itertools.islice(values, MAX_ARMS + 1)})):
+        raise BadInput(f"{key}: give a list of the values to try")
+    return list(found.values())
+
+
+def _meant_for(names: tuple[str, str], scoped: Mapping[str, T]) -> dict[str, T]:
+    """A key with a name wins over the same key without one."""
+    parts = [(*key.rpartition(":"), scoped[key]) for key in sorted(scoped, key=lambda key: ":" in key)]
+    return {key: value for scope, _, key, value in parts if scope in ("", *names)}
+
+
+def _file_digests(table: Table, folder: Path) -> Iterator[Any]:
+    for value in table.values():
+        if isinstance(value, dict):
+            yield from _file_digests(value, folder)
+        elif isinstance(value, str):
+            file = value.rpartition(":")[0] if ".py:" in value else value
+            if os.path.isfile(path := folder / os.path.expanduser(file)):  # noqa: PTH111, PTH113 (any text)
+                with path.open("rb") as contents:
+                    yield hashlib.file_digest(contents, "sha256").hexdigest()

@@ -1,0 +1,74 @@
+"""Results as text and as CSV."""
+
+import csv
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from epochq.experiments.intervals import Estimate
+from epochq.experiments.journal import saving
+from epochq.experiments.rows import Line, Row
+
+_HEADINGS = {
+    "episodes_to_learn": ("episodes", "to learn"),
+    "plant_s_to_learn": ("plant time", "to learn, s"),
+    "final_reward": ("final", "reward"),
+    "final_steps": ("final", "steps"),
+    "tick_us": ("tick,", "us"),
+    "sweep_ms": ("sweep,", "ms"),
+}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def comparison_text(rows: Sequence[Row]) -> str:
+    parts = []
+    for problem, group in itertools.groupby(rows, lambda row: row.arm.problem):
+        rivals = list(group)
+        lines = list(zip(("", "learner"), ("seeds that", "learned"), *_HEADINGS.values(), strict=True))
+        for row in rivals:
+            cells = (interval_text(row.estimates[name]) for name in _HEADINGS)
+            failed = len(row.results) - len(row.records)
+            count = f"{row.learned}/{len(row.records)}" + f", {failed} failed" * bool(failed)
+            lines.append((row.label, count, *cells))
+        records = [record for row in rivals for record in row.records]
+        goal = f": learned is {rivals[0].arm.goal.describe(len(records[0].steps))}" if records else ""
+        parts.append(f"{problem}{goal}\n\n{aligned(lines)}")
+    note = (
+        "[95% confidence interval]. Final: the greedy policy's mean on fresh episodes. The rest are medians."
+    )
+    return "\n\n".join([*parts, note])
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def interval_text(estimate: Estimate) -> str:
+    value, low, high = map(_number_text, estimate)
+    return value if low == high else f"{value} [{low}, {high}]"
+
+
+def _number_text(number: float) -> str:
+    if not math.isfinite(number):
+        return "-" if math.isnan(number) else "never"
+    if abs(number) >= 100:
+        return f"{number:.0f}"
+    return f"{number:.3g}" if abs(number) >= 1 else f"{number:.2g}"
+
+
+def finite(line: Mapping[str, object]) -> dict[str, object]:
+    """JSON has no NaN or infinity."""
+    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in line.items()}
+
+
+def write_csv(path: Path, lines: Sequence[Line]) -> None:
+    with saving(path), path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        csv.writer(file).writerows([lines[0], *(map(_cell, line.values()) for line in lines)])
+
+
+def _cell(value: str | float) -> str | float:
+    if isinstance(value, str):  # a spreadsheet would run a formula
+        return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    return "" if math.isnan(value) else value
