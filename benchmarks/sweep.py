@@ -90,7 +90,8 @@ def main():
     for side in (100, 316, 1000):
         with ProcessPoolExecutor(1) as fresh:  # so that the memory is this size's own
             spent_s, bare, megabytes, idle_s, handover_s = fresh.submit(measure, side).result()
-        result = f"{spent_s * 1e3:.1f} ms, {spent_s / side**2 * 1e9:.0f} ns a state, {spent_s / bare:.1f}× the bare pass"
+        result = f"{spent_s * 1e3:.1f} ms, {spent_s / side**2 * 1e9:.0f} ns a state"
+        result += f", {spent_s / bare:.1f}× the bare pass"
         row(f"{side * side:,} states", result, *(("≤ 10×", spent_s <= 10 * bare) if side == 1000 else ()))
     row("10⁶ states: peak memory of the process", f"{megabytes:.0f} MB", "< 500 MB", megabytes < 500)
     row(

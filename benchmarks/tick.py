@@ -48,8 +48,8 @@ def loop_s(name, episodes):
 def main():
     section(
         "The tick and the loop",
-        f"`python -m benchmarks.tick`. Best of {ROUNDS} interleaved rounds. The whole loop is `epochq.train` on "
-        "`maze` under the virtual clock, with the plant, its resets and the sweeps.",
+        f"`python -m benchmarks.tick`. Best of {ROUNDS} interleaved rounds. The whole loop is "
+        "`epochq.train` on `maze` under the virtual clock, with the plant, its resets and the sweeps.",
     )
     measures = {"peer": simple_rl_step_s}
     for name in LEARNERS:

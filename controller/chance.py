@@ -1,16 +1,17 @@
 """Random choices inside kernels. The state is one word in an array, so that it can be saved."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from controller.jit import inline
-from controller.plant import Floats
 
 Dice = NDArray[np.uint64]
 
 
 def new_dice(seed: int) -> Dice:
-    return np.random.SeedSequence([seed, 2]).generate_state(1, np.uint64)
+    return np.random.SeedSequence([seed, 2]).generate_state(1, np.uint64).astype(np.uint64)
 
 
 @inline
@@ -29,7 +30,7 @@ def below(dice: Dice, count: int) -> int:
 
 
 @inline
-def epsilon_greedy(q: Floats, state: int, epsilon: float, dice: Dice) -> int:
+def epsilon_greedy(q: NDArray[Any], state: int, epsilon: float, dice: Dice) -> int:
     """Any action with probability ε, else a best one. Ties are broken at random."""
     if epsilon > 0.0 and uniform(dice) < epsilon:
         return below(dice, q.shape[1])

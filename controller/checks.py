@@ -16,11 +16,11 @@ _MAX_REWARD = 1e100  # sums of such rewards stay finite
 
 def checker(spec: Spec) -> Callable[[Observation, float, int], Observation]:
     """A function of (observation, reward, applied action) that returns the observation, or raises."""
-    states, actions, sensors = spec.states, spec.actions, len(spec.sensors)
+    states, actions, sensors = spec.states, frozenset(range(spec.actions)), len(spec.sensors)
 
     def discrete(state: Observation, reward: float, action: int) -> Observation:
         try:
-            if 0 <= operator.index(state) < states and abs(reward) < _MAX_REWARD and 0 <= action < actions:
+            if 0 <= operator.index(state) < states and abs(reward) < _MAX_REWARD and action in actions:
                 return state
         except TypeError:
             pass
@@ -31,7 +31,7 @@ def checker(spec: Spec) -> Callable[[Observation, float, int], Observation]:
             if type(readings) is np.ndarray:
                 readings = readings.tolist()
             sound = len(readings) == sensors and math.isfinite(sum(readings))
-            if sound and abs(reward) < _MAX_REWARD and 0 <= action < actions:
+            if sound and abs(reward) < _MAX_REWARD and action in actions:
                 return readings
         except TypeError:
             pass

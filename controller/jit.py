@@ -25,8 +25,13 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
+def lean(function: F) -> F:
+    """A kernel that cannot allocate. It counts no references, which can make it several times faster."""
+    return _compile(function, _nrt=False)
+
+
 def inline(function: F) -> F:
-    """A small kernel that is pasted into its callers, which spares them the reference counting."""
+    """A small kernel that is pasted into its callers, and compiled as they are."""
     return _compile(function, inline="always")
 
 
@@ -58,7 +63,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-def _compile(function: F, **options: str) -> F:
+def _compile(function: F, **options: object) -> F:
     # numba sees a change to a kernel's own file, but not to the files of the kernels that it calls.
     # So those name the cache folder.
     own = function.__code__.co_filename

@@ -5,6 +5,7 @@ between:  stop the plant -> observers -> plant.reset() || sweep
 """
 
 import asyncio
+import contextlib
 import gc
 import logging
 import time
@@ -94,7 +95,10 @@ class Run:
         self._check = checker(self.spec)
         self._call: str | None = None
         self._limit: float | None = None
-        self._watchdog = Watchdog(lambda: (self._call, self._limit, self.context.ticks + self.steps))
+        self._watchdog = Watchdog(
+            lambda: (self._call, self._limit, self.context.ticks + self.context.episodes + self.steps),
+            self._stop_from_outside,
+        )
         self._began = self._paused = perf_counter()
         self._ended: float | None = None
         self._ticks = self._unlearned = self._sweeps_cut = 0
@@ -147,6 +151,8 @@ class Run:
     async def _guarded(self) -> None:
         error: BaseException | None = None
         try:
+            if self._watchdog.reason:
+                raise self._watchdog.reason
             if len(self.episodes) < self.target:
                 await self._plant_call("open", self.plant.open, _OPEN_TIMEOUT_S)
             while len(self.episodes) < self.target:
@@ -171,6 +177,8 @@ class Run:
             raise error
 
     async def _episode(self, observation: Observation) -> None:
+        if self._watchdog.reason:  # asked to stop but not yet cancelled: do not start the motors again
+            raise self._watchdog.reason
         self.phase, self._reward = "running", 0.0
         collecting = self.clock is not None and gc.isenabled()
         if collecting:
@@ -316,10 +324,14 @@ class Run:
         self._call = None
         return result
 
+    def _stop_from_outside(self) -> None:
+        with contextlib.suppress(Exception):  # the loop stops it again, and reports, if it ever wakes
+            asyncio.run(self.plant.stop())
+
     async def _despite_cancellation(
         self, name: str, call: Callable[[], Coroutine[Any, Any, None]]
     ) -> BaseException | None:
-        """Give a call its full time, however often this task is cancelled meanwhile. Return what went wrong."""
+        """Give a call its full time, however often this task is cancelled. Return what went wrong."""
         task = asyncio.create_task(self._plant_call(name, call, _STOP_TIMEOUT_S))
         deadline, cancelled = perf_counter() + _STOP_TIMEOUT_S, None
         while not task.done() and perf_counter() < deadline:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from controller.policy import Policy as Policy
     from controller.settings import Settings as Settings
     from controller.tabular.table import TableLearner as TableLearner
+    from epochq.experiments.comparison import Comparison as Comparison
+    from epochq.experiments.comparison import compare as compare
     from epochq.session import Result as Result
     from epochq.store.folder import open_run as open_run
     from epochq.training import train as train
@@ -41,6 +43,7 @@ _HOMES = {
     "controller.policy": ["Policy"],
     "controller.settings": ["Settings"],
     "controller.tabular.table": ["TableLearner"],
+    "epochq.experiments.comparison": ["Comparison", "compare"],
     "epochq.session": ["Result"],
     "epochq.store.folder": ["open_run"],
     "epochq.training": ["train", "train_async"],

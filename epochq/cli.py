@@ -12,7 +12,19 @@ import typer
 from controller.errors import EpochqError
 from epochq import __version__
 
-COMMANDS = ("run", "emulate", "init", "doctor", "jog", "monitor", "plot", "export", "compare", "paper")
+COMMANDS = (
+    "run",
+    "emulate",
+    "init",
+    "doctor",
+    "jog",
+    "estop",
+    "monitor",
+    "plot",
+    "export",
+    "compare",
+    "paper",
+)
 
 
 def main() -> None:

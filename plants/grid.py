@@ -78,7 +78,7 @@ class Grid(Simulation):
             np.where(blocked[1 + down :, 1 + right :][:height, :width], here, here + down * width + right)
             for down, right in MOVES.values()
         ]
-        self._next = memoryview(np.stack(moves, axis=-1).ravel())  # indexes to plain ints, quickly
+        self._next = np.stack(moves, axis=-1).ravel().data  # indexes to plain ints, quickly
 
 
 class ChangingGridOptions(GridOptions):

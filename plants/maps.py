@@ -24,7 +24,7 @@ CHANGING = {
     "shortcut": (_with_wall(".########"), _with_wall(".#######."), 3000),
 }
 
-_SEPARATORS = re.compile(r"[^\S\n]|[,;]")
+_SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _UNKNOWN = re.compile(r"[^SGXsgx#.,;\s]")
 
 
@@ -39,15 +39,8 @@ def parse_map(text: str, source: str) -> Layout:
             f"{source}:{line}:{column}: unknown character {stray.group()!r}; "
             "a map has S (start), G (goal), # (wall), . (free) and X (pit)"
         )
-    lines = enumerate(_SEPARATORS.sub("", text).upper().split("\n"), 1)
-    rows = {number: row for number, row in lines if row}
+    rows = _rows_of(text, source)
     layout = tuple(rows.values())
-    for number, row in rows.items():
-        if len(row) != len(layout[0]):
-            raise BadInput(
-                f"{source}:{number}: this row has {len(row)} cells and the first has {len(layout[0])}; "
-                "write . for a free cell"
-            )
     cells = "".join(layout)
     check_table_size(len(cells), len(MOVES), f"use a smaller map than {source}")
     for mark, meaning in ((START, "start"), (GOAL, "goal")):
@@ -61,6 +54,26 @@ def parse_map(text: str, source: str) -> Layout:
                 f"{source}:{list(rows)[row_index]}:{column + 1}: the goal is unreachable from this start"
             )
     return layout
+
+
+def _rows_of(text: str, source: str) -> dict[int, str]:
+    """The rows of cells, by line number."""
+    lines = {number: line.strip().rstrip(",; \t") for number, line in enumerate(text.upper().split("\n"), 1)}
+    rows = {number: line for number, line in lines.items() if line}
+    separated, width = any(map(_SEPARATOR.search, rows.values())), 0
+    for number, line in rows.items():
+        if separated:
+            cells = _SEPARATOR.split(line)
+            if any(len(cell) != 1 for cell in cells):  # a gap may have been meant as a free cell
+                raise BadInput(
+                    f"{source}:{number}: put a separator between all cells of a map or between none, "
+                    "and write . for a free cell"
+                )
+            rows[number] = line = "".join(cells)
+        width = width or len(line)
+        if len(line) != width:
+            raise BadInput(f"{source}:{number}: this row has {len(line)} cells and the first has {width}")
+    return rows
 
 
 def distances_to_goal(layout: Layout) -> list[int]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from controller.chance import Dice, below, epsilon_greedy, uniform
-from controller.jit import bind, inline, kernel
+from controller.jit import bind, inline, lean
 from controller.learner import Arrays, Outcome
 from controller.plant import Floats, Observation, Spec
 from controller.policy import Policy
@@ -104,7 +104,7 @@ class EpochLearner(TableLearner):
         self._end = bind(_end, *self._end_with, 0)
 
     def arrays(self) -> Arrays:
-        own = {"pull": self.pull, "owed": self.owed, "known": self._known, "seen": self._seen}
+        own: Arrays = {"pull": self.pull, "owed": self.owed, "known": self._known, "seen": self._seen}
         own |= {
             "pairs": self._pairs,
             "findings": self._findings,
@@ -163,10 +163,10 @@ class EpochLearner(TableLearner):
         self._schedule["routine"] = options.epsilon is None
 
 
-@kernel
+@lean
 def _tick(
-    q: Floats, pull: Floats, owed: Bytes, seen: Bytes, known: Ints, dice: Dice, journal: Records, nows: Records,
-    action: int, reward: float, after: int, terminated: bool, learn: bool,
+    q: Floats, pull: Floats, owed: Bytes, seen: Bytes, known: Ints, dice: Dice, journal: Records,
+    nows: Records, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     now, node = nows[0], after + terminated * len(q)
     state, now["state"] = now["state"], after
@@ -219,11 +219,11 @@ def _follow_pull(
     q_step(pull, state, action, _PULL_GAMMA * ahead, beta)
 
 
-@kernel
+@lean
 def _end(
     journal: Records, edges: Records, tries: Any, first_in: Ints, used: Ints, pairs: Records,
-    findings: Records, known: Ints, owed: Bytes, q: Floats, values: Floats, queue: Ints, flags: Bytes, plans: Records,
-    pull_plans: Records, schedules: Records, nows: Records, choose_beta: bool, done: int,
+    findings: Records, known: Ints, owed: Bytes, q: Floats, values: Floats, queue: Ints, flags: Bytes,
+    plans: Records, pull_plans: Records, schedules: Records, nows: Records, choose_beta: bool, done: int,
 ) -> int:  # fmt: skip
     """Returns -1, or how far it got before the edges ran out of room."""
     now, plan, pull_plan = nows[0], plans[0], pull_plans[0]
@@ -241,7 +241,9 @@ def _end(
     if done < now["length"]:
         return done
     surveyed = review(edges, tries, pairs, findings, known, owed, q, values, schedules, nows)
-    if now["debtors"] and (surveyed or now["paid"] or now["pulled"] or findings[0]["news"]):
+    if not now["debtors"]:
+        pull_plan["rebuild"] = 0
+    elif surveyed or now["paid"] or now["pulled"] or findings[0]["news"]:
         pull_plan["rebuild"] = 1
     chance = ruled_by_chance(findings)
     now["pull_beta"] = _PULL_BETA_WITH_CHANCE if chance else 1.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline, kernel
+from controller.jit import inline, lean
 from controller.tabular.counts import Ints, Records, count, edge_for
 from controller.tabular.planner import Bytes, owes, revisit
 
@@ -13,7 +13,7 @@ FINDINGS = np.dtype(
     [
         ("repeated", "i8"),  # pairs tried more than once
         ("chancy", "i8"),  # those among them whose outcome or reward varies
-        ("news", "i8"),  # this episode showed an outcome for the first time
+        ("news", "i8"),  # this episode showed something for the first time
         ("changed", "i8"),  # the plant no longer does something that it used to
     ]
 )
@@ -37,7 +37,7 @@ def ruled_by_chance(findings: Records) -> bool:
     return many
 
 
-@kernel
+@lean
 def absorb(
     journal: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints, pairs: Records,
     findings: Records, owed: Bytes, queue: Ints, flags: Bytes, plans: Records, nows: Records, start: int,
@@ -64,6 +64,7 @@ def absorb(
         outcomes, dropped = _forget(edges, tries, pair, implausible)
         chancy = outcomes > 1 or pairs[pair]["spread"] > 0.0
         if chancy and not pairs[pair]["chancy"]:  # chance or change? A few more tries will tell
+            found["news"] = 1
             now["debtors"] += not owes(owed, state)
             owed[state, action] = max(owed[state, action], _SECOND_LOOKS)
         found["chancy"] += chancy - pairs[pair]["chancy"]
@@ -95,7 +96,7 @@ def _reward_moved(edges: Records, pairs: Records, edge: int, reward: float) -> b
 
 @inline
 def _forget(edges: Records, tries: NDArray[np.uint32], pair: int, implausible: float) -> tuple[int, bool]:
-    """Drop outcomes that have stayed away implausibly long. Returns how many remain, and if a usual one went."""
+    """Drop outcomes that are implausibly overdue. Returns how many remain, and if a usual one went."""
     total, link = 0.0, pair
     while True:
         total, link = total + edges[link]["weight"], edges[link]["sibling"]

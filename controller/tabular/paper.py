@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from controller.chance import Dice, epsilon_greedy
-from controller.jit import bind, kernel
+from controller.jit import bind, lean
 from controller.learner import Arrays, Outcome
 from controller.plant import Floats, Observation, Spec
 from controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
@@ -42,8 +42,10 @@ class PaperLearner(TableLearner):
         self._length = 0
         self._tick_with = (self.q, self.dice, counts.journal, options.gamma, options.beta, options.epsilon)
         self._count_with = (counts.journal, counts.edges, counts.tries, counts.first_in, counts.used)
-        self._sweep_with = (self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress)
-        self._sweep_with += (options.gamma, options.lambda_, options.alpha)  # type: ignore[assignment]
+        self._sweep_with = (
+            *(self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress),
+            *(options.gamma, options.lambda_, options.alpha),
+        )
         self._tick = bind(_tick, *self._tick_with, 0, 0, 0, 0.0, 0, False, False)
         self._count = bind(_count, *self._count_with, 0, 0)
         self._sweep = bind(_sweep, *self._sweep_with)
@@ -77,7 +79,7 @@ class PaperLearner(TableLearner):
         return self._sweep(*self._sweep_with)
 
 
-@kernel
+@lean
 def _tick(
     q: Floats, dice: Dice, journal: Records, gamma: float, beta: float, epsilon: float,
     length: int, state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
@@ -88,7 +90,7 @@ def _tick(
     return epsilon_greedy(q, after, epsilon, dice)  # 5
 
 
-@kernel
+@lean
 def _count(
     journal: Records,
     edges: Records,
@@ -107,7 +109,7 @@ def _count(
     return end
 
 
-@kernel
+@lean
 def _sweep(
     q: Floats, edges: Records, first_in: Ints, queue: Records, marks: Ints, progresses: Records,
     gamma: float, lambda_: float, alpha: float,

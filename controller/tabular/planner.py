@@ -11,10 +11,11 @@ with tries still owed is worth 1.
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import bind, inline, kernel
+from controller.jit import bind, inline, lean
 from controller.learner import Arrays
 from controller.plant import Floats
 from controller.tabular.counts import Counts, Ints, Records
+from controller.tabular.prefetch import prefetch
 
 Bytes = NDArray[np.uint8]
 
@@ -88,7 +89,7 @@ def _push(queue: Ints, flags: Bytes, plans: Records, state: int) -> None:
         plans[0]["size"] += 1
 
 
-@kernel
+@lean
 def _settle(
     q: Floats, edges: Records, first_in: Ints, known: Ints, owed: Bytes,
     values: Floats, queue: Ints, flags: Bytes, plans: Records, loops: Floats,
@@ -106,6 +107,7 @@ def _settle(
             plan["head"] = plan["head"] + 1 if plan["head"] + 1 < len(queue) else 0
             plan["size"] -= 1
             flags[state] = _REACHED
+            _look_ahead(q, edges, first_in, values, queue, flags, plan["head"])
             work += _back_up(q, edges, first_in, owed, values, queue, flags, plans, loops, state)
         elif plan["stage"] != SETTLING:
             plan["stage"], plan["cursor"] = (plan["stage"] + 1) % (FROM_REST + 1), 0
@@ -113,6 +115,25 @@ def _settle(
             plan["backups"] = plan["may_collapse"] = 0
             return False
     return True
+
+
+@inline
+def _look_ahead(
+    q: Floats, edges: Records, first_in: Ints, values: Floats, queue: Ints, flags: Bytes, head: int
+) -> None:
+    """Fetch what the next backups will read: a wave crosses memory at a slant, and would mostly wait."""
+    actions, last = q.shape[1], len(queue) - 1
+    later, soon = queue[min(head + 12, last)], queue[min(head + 6, last)]
+    prefetch(first_in, later)
+    for action in range(actions):
+        prefetch(edges, later * actions + action)
+        # Most moves can be undone, so a state's successors are a good guess at its predecessors.
+        near = edges[soon * actions + action]["node"]
+        prefetch(q, near)
+        prefetch(values, near)
+        prefetch(flags, near)
+        for offset in (0, actions // 2, actions - 1):
+            prefetch(edges, near * actions + offset)
 
 
 @inline
@@ -150,6 +171,17 @@ def _back_up(
     value, best_reward = plan["floor"], 0.0
     for action in range(actions):
         link = state * actions + action
+        edge = edges[link]
+        if (
+            edge["weight"] and not edge["sibling"] and edge["node"] != state
+        ):  # the usual case, without divisions
+            reward = edge["reward"] * paying
+            sure = reward + gamma * values[edge["node"]]
+            q[state, action], loops[action] = sure, 0.0
+            if sure > value:
+                value, best_reward = sure, reward
+            work += 1
+            continue
         total = reward = future = staying = 0.0
         while True:
             edge = edges[link]

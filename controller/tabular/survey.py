@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline, kernel
+from controller.jit import inline, lean
 from controller.plant import Floats
 from controller.tabular.counts import Ints, Records
 from controller.tabular.evidence import ruled_by_chance
@@ -37,7 +37,7 @@ _COSTLY_EVERY = 4
 _GIVE_UP_AFTER = 10
 
 
-@kernel
+@lean
 def review(
     edges: Records, tries: NDArray[np.uint32], pairs: Records, findings: Records,
     known: Ints, owed: Bytes, q: Floats, values: Floats, schedules: Records, nows: Records,
@@ -86,7 +86,7 @@ def review(
                     # An action that is clearly worse needs only the tries that make it clear.
                     lag = values[state] - q[state, action]
                     wanted = (doubt / lag) ** 2 if lag * math.sqrt(quota) > doubt else quota
-                    debt = max(debt, int(wanted) - np.int64(tries[pair]))
+                    debt = max(debt, int(wanted) - int(np.int64(tries[pair])))
             owed[state, action] = debt
         now["debtors"] += owes(owed, state)
     return True

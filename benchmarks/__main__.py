@@ -1,0 +1,39 @@
+"""Runs benchmarks one after another, and writes their figures to docs/benchmarks.md.
+
+python -m benchmarks [NAME...]    with names, the other sections stay as they are
+"""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+NAMES = "discrete continuous tick clock sweep learners links safety telemetry durability commands".split()  # noqa: SIM905
+PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
+
+
+def heading():
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "gymnasium", "aiomqtt"))
+    return (
+        "# Benchmarks\n\n`make bench` writes this page. Each peer runs beside epochq, in the same run. "
+        "Nothing here was measured on real hardware or on a Raspberry Pi: devices are emulated.\n\n"
+        f"Machine: {os.cpu_count()} cores, {platform.machine()}, {platform.system()}, "
+        f"Python {platform.python_version()}, {libraries}.\n"
+    )
+
+
+def main():
+    text = PAGE.read_text() if PAGE.exists() else ""
+    sections = dict(re.findall(r"<!-- (\w+) -->(.*?)(?=\n<!--|\Z)", text, re.DOTALL))
+    for name in sys.argv[1:] or NAMES:
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        command = [sys.executable, "-m", f"benchmarks.{name}"]
+        sections[name] = subprocess.check_output(command, env=environment, text=True)
+        print(sections[name], flush=True)
+        PAGE.write_text(heading() + "".join(f"\n<!-- {n} -->{sections[n]}" for n in NAMES if n in sections))
+
+
+main()

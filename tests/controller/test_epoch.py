@@ -1,0 +1,145 @@
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import epochq
+from benchmarks.exact import Rules
+from controller.tabular.epoch import EpochLearner, EpochOptions
+from plants import maps
+from plants.grid import Grid, GridOptions
+
+
+def gap(result, rules, gamma=0.99):
+    best = rules.optimum(gamma)
+    return (best - rules.value(result.policy.actions, gamma)) / abs(best)
+
+
+@pytest.mark.parametrize("goal_reward, step_cost", [(1, 0), (1e-9, 0), (1e9, 0), (0, 1), (0, 1e6), (-5, 1)])
+def test_the_shortest_path_is_found_at_any_scale_and_sign(goal_reward, step_cost):
+    settings = {"plant.goal_reward": goal_reward, "plant.step_cost": step_cost}
+    for seed in range(10):
+        result = epochq.train("maze", 50, seed, settings=settings)
+        assert Grid(maps.MAZE, GridOptions()).route(result.policy)[1] == 14
+        assert result.timing.ticks <= 1640
+
+
+def test_slip_is_planned_for():
+    rules, settings = Rules.of_grid(maps.MAZE, slip=0.3), {"plant.slip": 0.3, "learner.gamma": 0.95}
+    assert rules.optimum(0.95) == pytest.approx(0.311, abs=5e-4)
+    assert (
+        np.median([gap(epochq.train("maze", 50, s, settings=settings), rules, 0.95) for s in range(9)]) < 0.05
+    )
+
+
+@pytest.mark.parametrize(
+    "name, episodes", [("FrozenLake-v1", 500), ("CliffWalking-v1", 30), ("Taxi-v4", 400)]
+)
+def test_gymnasium_plants_come_near_their_optimum(name, episodes):
+    assert gap(epochq.train(f"gym:{name}", episodes), Rules.of_gym(gymnasium.make(name))) < 0.05
+
+
+@pytest.mark.parametrize("name, episodes", [("blocking", 150), ("shortcut", 350)])
+def test_the_new_route_is_found_when_walls_move(name, episodes):
+    rules = Rules.of_grid(maps.CHANGING[name][1])
+    for seed in range(12):
+        result = epochq.train(name, episodes, seed)
+        assert gap(result, rules) < 1e-9
+        assert max(episode.steps for episode in result.episodes) < 2000
+
+
+class Doors(epochq.Simulation):
+    """Two doors, whose prizes change after 600 episodes."""
+
+    spec = epochq.Spec(states=3, actions=2)
+
+    def __init__(self, before, after, noise):
+        self.prizes, self.noise = (before, after), noise
+
+    def start(self):
+        return 0
+
+    def step(self, action):
+        prize = self.prizes[self.context.episodes >= 600][action]
+        return epochq.Step(1 + action, prize + self.noise * self.context.rng.normal(), terminated=True)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("after, episodes", [((-1, 0.5), 620), ((1, 2), 1500)])
+def test_a_changed_reward_is_believed(after, episodes, noise):
+    assert epochq.train(Doors((1, 0.5), after, noise), 600).policy(0) == 0
+    assert epochq.train(Doors((1, 0.5), after, noise), episodes).policy(0) == 1
+
+
+def test_a_distant_big_prize_beats_a_near_small_one():
+    class Hall(epochq.Simulation):
+        spec = epochq.Spec(states=40, actions=2)
+
+        def start(self):
+            self.at = 1
+            return 1
+
+        def step(self, action):
+            self.at += 1 if action else -1
+            return epochq.Step(self.at, {0: 1.0, 39: 5.0}.get(self.at, 0.0), self.at in (0, 39))
+
+    assert epochq.train(Hall(), 20).policy(1) == 1
+
+
+@given(seed=st.integers(0, 10**6), slices=st.integers(0, 3), branching=st.integers(1, 4))
+def test_however_the_sweep_is_cut_it_ends_at_the_optimum_of_the_counts(seed, slices, branching):
+    rng, states, actions = np.random.default_rng(seed), 150, 3
+    successors = rng.integers(states, size=(states, actions, branching))
+    rewards = rng.normal(size=(states, actions)).round(1)
+    learner = EpochLearner(epochq.Spec(states=states, actions=actions), EpochOptions(gamma=0.9), seed)
+    for _ in range(8):
+        state, action = 10, learner.begin(10)
+        for _ in range(300):
+            after = int(rng.choice(successors[state, action]))
+            state, action = after, learner.step(action, rewards[state, action], after, after < 2, True)
+            if after < 2:
+                break
+        learner.end_episode("truncated")
+        for _ in range(slices):
+            learner.sweep()
+    while learner.sweep():
+        pass
+
+    edges = learner.counts.edges[learner.counts.edges["weight"] > 0]
+    totals = np.bincount(edges["pair"], edges["weight"], states * actions)
+    floor, values = learner._worth.plan["floor"].item(), np.zeros(2 * states)
+    for _ in range(300):
+        sums = np.bincount(
+            edges["pair"], edges["weight"] * (edges["reward"] + 0.9 * values[edges["node"]]), totals.size
+        )
+        q = np.where(totals > 0, sums / np.maximum(totals, 1), floor).reshape(states, actions)
+        values[:states] = q.max(axis=1)
+    tried = totals.reshape(q.shape) > 0
+    assert learner.q[tried] == pytest.approx(q[tried], abs=0.03)
+
+
+def test_many_outcomes_of_one_action_are_all_kept():
+    learner = EpochLearner(epochq.Spec(states=1500, actions=1), EpochOptions(), 0)
+    for after in range(1500):
+        learner.begin(0)
+        learner.step(0, 0.0, after, False, True)
+    learner.end_episode("truncated")
+    assert sorted(learner.counts.edges["node"][learner.counts.edges["last_try"] > 0]) == list(range(1500))
+
+
+def test_a_sweep_with_nothing_to_do_changes_nothing():
+    learner = epochq.train("maze", 20, settings={"plant.slip": 0.2})._run.learner
+    before = learner.save()
+    assert not learner.sweep()
+    assert all(np.array_equal(array, before[name]) for name, array in learner.save().items())
+
+
+def test_a_held_epsilon_is_used():
+    def late_steps(epsilon):
+        return np.mean(
+            [e.steps for e in epochq.train("maze", 400, settings={"learner.epsilon": epsilon}).episodes[20:]]
+        )
+
+    assert late_steps(0) == 14
+    assert 19 < late_steps(0.3) < 24

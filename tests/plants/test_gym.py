@@ -1,0 +1,75 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import epochq
+from plants.gym import GymOptions, GymPlant
+
+
+class TestFrozenLake(epochq.PlantConformance):
+    def make_plant(self):
+        return GymPlant.make("FrozenLake-v1", GymOptions())
+
+
+class TestPendulum(epochq.PlantConformance):
+    def make_plant(self):
+        return GymPlant.make("Pendulum-v1", GymOptions())
+
+
+class Quiz(gymnasium.Env):
+    """Shows one of `cues`, and pays for the action with the same number."""
+
+    def __init__(self, space, cues):
+        self.observation_space, self.cues, self.seeds = space, cues, []
+        self.action_space = spaces.Discrete(len(cues), start=5)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seeds.append(seed)
+        self.cue = self.np_random.integers(len(self.cues))
+        return self.cues[self.cue], {}
+
+    def step(self, action):
+        return self.cues[self.cue], float(action - 5 == self.cue), True, False, {}
+
+
+@pytest.mark.parametrize(
+    "space, cues",
+    [
+        (spaces.Discrete(3, start=-1), [-1, 0, 1]),
+        (spaces.MultiDiscrete([2, 3], start=[1, 0]), [np.array([1, 2]), np.array([2, 0]), np.array([2, 2])]),
+        (
+            spaces.Tuple([spaces.Discrete(2), spaces.MultiDiscrete([2, 2])]),
+            [(0, [1, 0]), (1, [0, 0]), (0, [0, 1])],
+        ),
+    ],
+)
+def test_the_policy_speaks_the_environments_own_spaces(space, cues):
+    env = Quiz(space, cues)
+    policy = epochq.train(env, 60, seed=3).policy
+    assert [policy(cue) for cue in cues] == [5, 6, 7]
+    assert env.seeds[0] == 3
+
+
+def test_an_observation_outside_its_space_is_a_fault():
+    with pytest.raises(epochq.PlantFault, match="impossible state 3"):
+        epochq.train(Quiz(spaces.MultiDiscrete([2, 3]), [[0, 3]]), 1)
+
+
+def test_time_limits_are_honoured():
+    assert epochq.train("gym:Taxi-v4", 1).episodes[0].steps == 200
+    limited = gymnasium.wrappers.TimeLimit(gymnasium.make("CliffWalking-v1"), 7)
+    assert {(e.steps, e.outcome) for e in epochq.train(limited, 2).episodes} == {(7, "truncated")}
+
+
+def test_one_seed_gives_one_result():
+    def steps(seed):
+        return [episode.steps for episode in epochq.train("gym:FrozenLake-v1", 30, seed).episodes]
+
+    assert steps(1) == steps(1) != steps(2)
+
+
+def test_box_actions_are_cut_into_levels():
+    plant = GymPlant.make("Pendulum-v1", GymOptions(levels=5))
+    assert plant.spec.action_values == ((-2,), (-1,), (0,), (1,), (2,))
