@@ -21,8 +21,9 @@ from controller.settings import Settings, parse
 from epochq.catalog import make_learner, make_plant
 from epochq.config import load_config
 from epochq.signals import stopping_on_signals
+from epochq.store.describe import describe, plant_label
 from epochq.store.folder import RunFolder
-from epochq.store.manifest import Manifest, plant_label
+from epochq.store.origin import Borrowed, Origin, Request, Resumed
 from epochq.store.recorder import Recorder
 
 PathLike = str | os.PathLike[str]
@@ -84,59 +85,45 @@ class Session:
         watch: bool = False,
     ) -> None:
         counts = parse(_Counts, {"episodes": episodes, "seed": seed})
-        episodes, seed = counts.episodes, counts.seed
         if resume and out is None:
             raise BadInput("--resume needs --out, the folder of the run to continue")
-        name = os.fspath(plant) if isinstance(plant, str | os.PathLike) else None
+        name, given = (os.fspath(plant), None) if isinstance(plant, str | os.PathLike) else (None, plant)
         config = load_config(name, {**(settings or {}), **({"link.url": link} if link else {})})
+        self.label = plant_label(config, given)
         self.out = None if out is None else Path(out).expanduser()
-
+        request = Request(config, self.label, counts.episodes, counts.seed, realtime, frozen)
         with contextlib.ExitStack() as held:
-            folder = self.out and held.enter_context(RunFolder(self.out).claimed(resume))
-            resumed = folder.restore() if folder and folder.has_run() else None
-            source = (
-                RunFolder(Path(start_from)).learning() if start_from is not None and not resumed else None
-            )
-            if resumed:
-                stored = resumed.manifest
-                config = config.on_top_of(stored.settings)
-                seed = stored.seed if seed is None else seed
-                episodes = stored.episodes if episodes is None else episodes
-                realtime, frozen = realtime or stored.realtime, frozen or stored.frozen
-            elif source and "name" not in config.tables.get("learner", {}):
-                config = config.on_top_of({"learner": source.manifest.settings["learner"]})
-            elif frozen and not source:
-                raise BadInput("--frozen needs something learned: add --from DIR")
-
-            self.episodes = _DEFAULT_EPISODES if episodes is None else episodes
-            made = make_plant(config, plant if name is None else None)
-            with announcing_compilation():
-                learner = make_learner(config, made.spec, seed or 0)
-            realtime = realtime or bool(config.link)
-            self.label = plant_label(config.name, made)
-            manifest = Manifest.describe(
-                config, self.label, learner, self.episodes, realtime, frozen and not resumed
-            )
-            if resumed:
-                resumed.refuse_unless_continued_by(manifest)
-                manifest = manifest.model_copy(update={"frozen": resumed.manifest.frozen})
-                resumed.give(learner.load)
-            elif source:
-                source.refuse_unless_it_fits(manifest)
-                source.give(learner.load if frozen else learner.adopt)
-
-            options = {"min_reset_s": config.loop.min_reset_s, "hang_s": config.loop.hang_s}
-            self.run = Run(made, learner.frozen() if frozen else learner, realtime=realtime, **options)
-            if resumed:
-                resumed.rewind(self.run)
-            if folder:
-                self.run.observers.append(Recorder(folder, manifest, config.log.max_mb))
+            folder = held.enter_context(RunFolder(self.out).claimed(resume)) if self.out else None
+            origin = _origin(folder, start_from)
+            self._assemble(origin.complete(request), given, origin, folder)
             if config.telemetry or watch:
                 from epochq.telemetry import telemetry_observer
 
-                names = {"plant_name": self.label, "learner_name": config.learner_name}
+                names = {"plant_name": self.label, "learner_name": self._learner_name}
                 self.run.observers.append(telemetry_observer(config.telemetry, watch=watch, **names))
             self._held = held.pop_all()
+
+    def _assemble(self, request: Request, given: object, origin: Origin, folder: RunFolder | None) -> None:
+        config = request.config
+        self.episodes = _DEFAULT_EPISODES if request.episodes is None else request.episodes
+        self._learner_name = config.learner_name
+        realtime = request.realtime or bool(config.link)
+        plant = make_plant(config, given)
+        with announcing_compilation():
+            learner = make_learner(config, plant.spec, request.seed or 0)
+        facts = {"episodes": self.episodes, "realtime": realtime, "frozen": request.frozen}
+        manifest = describe(config, self.label, plant, learner, started_from=origin.started_from, **facts)
+        manifest = origin.teach(learner, manifest)
+        self.run = Run(
+            plant,
+            learner.frozen() if request.frozen else learner,
+            realtime=realtime,
+            min_reset_s=config.loop.min_reset_s,
+            hang_s=config.loop.hang_s,
+        )
+        history = origin.rewind(self.run)
+        if folder:
+            self.run.observers.append(Recorder(folder, manifest, history, config.log.max_mb))
 
     def result(self) -> Result:
         return Result(self.run, self.out)
@@ -155,6 +142,13 @@ class Session:
                     return pool.submit(asyncio.run, self.execute()).result()
                 finally:
                     self.run.abort(Stopped("interrupted"))
+
+
+def _origin(folder: RunFolder | None, start_from: PathLike | None) -> Origin:
+    """A run that has begun is past its `--from`, so one command both starts and resumes it."""
+    if folder and folder.has_run():
+        return Resumed(folder)
+    return Origin() if start_from is None else Borrowed(Path(start_from))
 
 
 def _inside_event_loop() -> bool:

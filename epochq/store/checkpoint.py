@@ -2,131 +2,100 @@
 
 import json
 import os
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from controller.errors import BadInput
 from controller.learner import Arrays
-from controller.loop import Episode, Run
 from controller.policy import Policy
-from epochq.store.manifest import FORMAT, Manifest
+from epochq.store.episodes import History
+from epochq.store.manifest import Manifest, check_format
 
-EPISODE = np.dtype([("steps", "<i8"), ("reward", "<f8"), ("outcome", "S10"), ("sweep_s", "<f8")])
+_SEAL_BYTES = 8
+_LEARNER = "learner."
 
 
 class Damaged(Exception):
-    """The file is not whole."""
+    """The file is not a whole checkpoint."""
 
 
 @dataclass
 class Checkpoint:
-    path: Path
     manifest: Manifest
-    episodes: list[Episode]
+    history: History
     policy: Policy
     layout: tuple[str, ...]
-    random_state: dict[str, Any]
+    random_state: Mapping[str, Any]
     learner: Arrays
 
-    def refuse_unless_it_fits(self, new: Manifest) -> None:
-        self._refuse(self.manifest.misfits(new), "holds learning that does not fit", "")
+    def write(self, file: IO[bytes]) -> None:
+        about = {
+            "manifest": self.manifest.model_dump(),
+            "archived": self.history.archived,
+            "archive_checksum": self.history.checksum,
+            "edges": self.policy.edges,
+            "layout": self.layout,
+            "random_state": self.random_state,
+        }
+        arrays = {
+            "about": np.frombuffer(json.dumps(about).encode(), np.uint8),
+            "episodes": self.history.recent,
+            "policy.actions": self.policy.actions,
+            "policy.values": self.policy.values,
+            **{_LEARNER + name: array for name, array in self.learner.items()},
+        }
+        np.savez(file, allow_pickle=False, **arrays)
+        # A zip's own checksums skip its headers. This one covers all, and is the zip's comment.
+        file.seek(-2, os.SEEK_END)
+        file.write(_SEAL_BYTES.to_bytes(2, "little"))
+        file.write(_checksum(file, file.tell()))
 
-    def refuse_unless_continued_by(self, new: Manifest) -> None:
-        self.refuse_unless_it_fits(new)
-        self._refuse(
-            self.manifest.breaks(new), "cannot be resumed", "; --from starts a new run from its learning"
-        )
-
-    def give(self, take: Callable[[Mapping[str, NDArray[Any]]], None]) -> None:
-        """Pass the learner's arrays to its `load` or `adopt`."""
-        try:
-            take(self.learner)
-        except (KeyError, ValueError) as error:
-            raise BadInput(f"{self.path}: does not fit this learner: {error}") from error
-
-    def rewind(self, run: Run) -> None:
-        """Put a new run where this one was."""
-        run.episodes += self.episodes
-        run.context.episodes = len(self.episodes)
-        run.context.ticks = sum(episode.steps for episode in self.episodes)
-        run.context.rng.bit_generator.state = self.random_state
-
-    def _refuse(self, differences: Iterator[str], verdict: str, advice: str) -> None:
-        for difference in differences:
-            raise BadInput(f"{self.path.parent} {verdict}: {difference}{advice}")
-
-
-def write_checkpoint(file: IO[bytes], manifest: Manifest, run: Run, episodes: NDArray[Any]) -> None:
-    policy = run.learner.policy()
-    arrays = {f"learner.{name}": array for name, array in run.learner.save().items()}
-    arrays |= {"episodes": episodes, "policy.actions": policy.actions, "policy.values": policy.values}
-    about = {
-        "manifest": manifest.model_dump(),
-        "arrays": list(arrays),
-        "edges": policy.edges,
-        "layout": run.spec.layout,
-        "random_state": run.context.rng.bit_generator.state,
-    }
-    np.savez(file, allow_pickle=False, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
-
-
-def read_checkpoint(path: Path) -> Checkpoint:
-    try:
+    @classmethod
+    def read(cls, path: Path, with_learner: bool = True) -> "Checkpoint":
         with path.open("rb") as file:
-            if zipfile.ZipFile(file).testzip():
+            if _checksum(file, file.seek(0, os.SEEK_END) - _SEAL_BYTES) != file.read(_SEAL_BYTES):
                 raise Damaged("its checksum is wrong")
             file.seek(0)
-            archive = np.load(file)
-            about = json.loads(archive["about"].tobytes())
-            check_format(about["manifest"], path)
-            arrays = {name: archive[name] for name in about["arrays"]}
-        return Checkpoint(
-            path,
+            try:
+                return cls._unpack(np.load(file), path, with_learner)
+            except BadInput:
+                raise
+            except (KeyError, TypeError, ValueError) as error:
+                raise Damaged("it is not an epochq checkpoint") from error
+
+    @classmethod
+    def _unpack(cls, arrays: Mapping[str, Any], path: Path, with_learner: bool) -> "Checkpoint":
+        about = json.loads(arrays["about"].tobytes())
+        check_format(about["manifest"]["format"], path)
+        names = [name for name in arrays if with_learner and name.startswith(_LEARNER)]
+        return cls(
             Manifest.model_validate(about["manifest"]),
-            [Episode(n, reward, end.decode(), s) for n, reward, end, s in arrays["episodes"].tolist()],
+            History(about["archived"], about["archive_checksum"], arrays["episodes"]),
             Policy(arrays["policy.actions"], arrays["policy.values"], tuple(map(tuple, about["edges"]))),
             tuple(about["layout"]),
             about["random_state"],
-            {name.removeprefix("learner."): a for name, a in arrays.items() if name.startswith("learner.")},
-        )
-    except (BadInput, Damaged, MemoryError):
-        raise
-    except PermissionError as error:
-        raise BadInput(f"{path}: {error.strerror}") from error
-    except Exception as error:  # a flipped bit in a zip header can raise nearly anything
-        raise Damaged(str(error)) from error
-
-
-def check_format(manifest: Mapping[str, Any], path: Path) -> None:
-    if manifest["format"] > FORMAT:
-        raise BadInput(
-            f"{path}: has format {manifest['format']}, newer than this epochq's {FORMAT}; upgrade epochq"
+            {name.removeprefix(_LEARNER): arrays[name] for name in names},
         )
 
-
-def write_durably(path: Path, write: Callable[[IO[bytes]], object], keep_as: Path | None = None) -> None:
-    """Replace `path` whole or not at all, even if the power fails. The old file becomes `keep_as`."""
-    draft = path.with_suffix(".new")
-    try:
-        with draft.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    if keep_as and path.exists():
-        path.replace(keep_as)
-    draft.replace(path)
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
+    def give(self, take: Callable[[Arrays], None], folder: Path) -> None:
+        """Pass the learner's arrays to its `load` or `adopt`."""
         try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            take(self.learner)
+        except KeyError as error:
+            raise BadInput(f"{folder} holds learning that does not fit: it has no {error}") from error
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"{folder} holds learning that does not fit: {error}") from error
+
+
+def _checksum(file: IO[bytes], length: int) -> bytes:
+    """Of a file's first bytes. The file is left just after them."""
+    file.seek(0)
+    crc = 0
+    while length > 0 and (block := file.read(min(length, 1 << 20))):
+        crc, length = zlib.crc32(block, crc), length - len(block)
+    return b"%08x" % crc

@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import functools
 import json
 import logging
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,26 +18,40 @@ from numpy.typing import NDArray
 
 from controller.errors import BadInput, StorageFault
 from controller.loop import Episode
-from controller.policy import Policy
 from controller.ticks import tick_dtype
-from epochq.store.checkpoint import Checkpoint, Damaged, check_format, read_checkpoint
-from epochq.store.manifest import Manifest
+from epochq.store.checkpoint import Checkpoint, Damaged
+from epochq.store.episodes import unpack
+from epochq.store.files import replacing
+from epochq.store.manifest import Manifest, check_format
 from epochq.store.ticklog import TickLog
 
 log = logging.getLogger("epochq")
+
+_MOST_CUT_SHORT = 2  # the episode under way, and one more if its checkpoint is damaged
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()
-        self.about, self.table, self.lock = path / "run.json", path / "episodes.csv", path / "lock"
-        self.latest, self.previous = path / "checkpoint.npz", path / "checkpoint.previous.npz"
+        self.table, self.archive = path / "episodes.csv", path / "episodes.bin"
+        self._about, self._about_draft = path / "run.json", path / "run.json.new"
+        self._latest, self._previous = path / "checkpoint.npz", path / "checkpoint.previous.npz"
+        self._draft, self._lock, self._ticks = path / "checkpoint.new", path / "epochq.lock", path / "ticks"
+        self._others = (self.table, self.archive, self._about, self._about_draft)
+        self._whole: Path | None = None
 
     def has_run(self) -> bool:
-        return self.latest.exists() or self.previous.exists()
+        return self._latest.exists() or self._previous.exists()
+
+    def owns(self, file: Path) -> bool:
+        """Whether a resolved path is, or may become, part of the run."""
+        own = (*self._others, self._latest, self._previous, self._draft, self._lock)
+        return self._ticks.resolve() in file.parents or any(
+            str(file).casefold() == str(path.resolve()).casefold() for path in own
+        )
 
     def tick_log(self, manifest: Manifest) -> TickLog:
-        return TickLog(self.path / "ticks", tick_dtype(len(manifest.readings)))
+        return TickLog(self._ticks, tick_dtype(len(manifest.readings)))
 
     @contextlib.contextmanager
     def claimed(self, resume: bool) -> Iterator[Self]:
@@ -46,88 +62,141 @@ class RunFolder:
             try:
                 for missing in reversed([p for p in (self.path, *self.path.parents) if not p.exists()]):
                     missing.mkdir(exist_ok=True)
-                    held.callback(self._remove_if_unused, missing)
-                if not self.has_run():
-                    self._refuse_foreign_files()
-                held.enter_context(filelock.FileLock(self.lock, timeout=0, thread_local=False))
+                    held.callback(_remove_if_empty, missing)
+                if not self.path.is_dir():
+                    raise BadInput(f"cannot keep a run in {self.path}: it is a file")
+                held.enter_context(filelock.FileLock(self._lock, timeout=0, thread_local=False))
             except filelock.Timeout:
-                held.pop_all()
                 raise BadInput(f"{self.path} is in use by another epochq process") from None
             except OSError as error:
-                kind = StorageFault if error.errno == errno.ENOSPC else BadInput
+                kind = StorageFault if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
                 raise kind(f"cannot keep a run in {self.path}: {error.strerror}") from error
-            if self.has_run() and not resume:
+            held.callback(self._remove_unused_lock)
+            if not self.has_run():
+                self._refuse_foreign_files()
+            elif not resume:
                 raise BadInput(f"{self.path} already holds a run; add --resume, or choose another --out")
             yield self
 
-    def learning(self) -> Checkpoint:
-        """The newest checkpoint that is whole."""
-        self._check_manifest()
-        # The draft is whole, and the newest, if a crash came between the two renames.
-        newest = self.latest if self.latest.exists() else self.latest.with_suffix(".new")
-        damage = []
-        for path in filter(Path.exists, (newest, self.previous)):
-            try:
-                checkpoint = read_checkpoint(path)
-            except Damaged as cause:
-                damage.append(f"{path} is damaged ({cause})")
+    def checkpoint(self, with_learner: bool = True) -> Checkpoint:
+        """The newest one that is whole. Another process may be saving the next."""
+        self._check_format()
+        damage: dict[Path, str] = {}
+        # Between a save's two renames there is no latest, and the draft is whole.
+        for path in (self._latest, self._draft, self._latest, self._previous):
+            if path in damage or (path == self._draft and damage):
                 continue
-            if path == self.previous:
-                lost = damage[0] if damage else f"{self.latest} is missing"
-                log.warning(
-                    "%s; using the previous checkpoint, from episode %d", lost, len(checkpoint.episodes)
-                )
-            return checkpoint
-        if not self.has_run():
-            raise BadInput(f"{self.path} holds no run")
-        raise BadInput(f"{' and '.join(damage)}, and there is no other checkpoint")
+            try:
+                found = Checkpoint.read(path, with_learner)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError as error:
+                raise BadInput(f"{path}: {error.strerror}") from error
+            except (Damaged, OSError) as cause:
+                if path != self._draft:
+                    damage[path] = f"{path} is damaged ({getattr(cause, 'strerror', cause)})"
+                continue
+            if path == self._previous:
+                lost = damage.get(self._latest, f"{self._latest} is missing")
+                log.warning("%s; using the previous checkpoint, from episode %d", lost, len(found.history))
+            self._whole = path
+            return found
+        if damage:
+            raise BadInput(f"{' and '.join(damage.values())}, and there is no other checkpoint")
+        raise BadInput(f"{self.path} holds no run" if self.path.is_dir() else f"{self.path}: no such folder")
 
-    def restore(self) -> Checkpoint:
-        """The checkpoint, plus any real-time episodes whose learning a crash took: those count as faults."""
-        checkpoint = self.learning()
-        if checkpoint.manifest.realtime:
-            rows = self.tick_log(checkpoint.manifest).after(len(checkpoint.episodes))
-            for number in range(len(checkpoint.episodes) + 1, int(rows["episode"].max(initial=0)) + 1):
-                own = rows[rows["episode"] == number]
-                lost = Episode(int(own["step"].max(initial=0)), float(own["reward"].sum()), "fault")
-                checkpoint.episodes.append(lost)
-        return checkpoint
+    def episodes(self, checkpoint: Checkpoint) -> list[Episode]:
+        return unpack(checkpoint.history.rows(self.archive))
 
-    def _check_manifest(self) -> None:
-        # Checkpoints carry their own copy, so only a newer format matters here.
-        try:
-            check_format(json.loads(self.about.read_bytes()), self.about)
-        except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-            return
+    def cut_short(self, checkpoint: Checkpoint) -> list[Episode]:
+        """Real-time episodes that were logged after a checkpoint. They happened, so they count, as faults."""
+        if not checkpoint.manifest.realtime:
+            return []
+        first = len(checkpoint.history) + 1
+        steps, rewards = [0] * _MOST_CUT_SHORT, [0.0] * _MOST_CUT_SHORT
+        count = 0
+        with self.tick_log(checkpoint.manifest).snapshot() as ticks:
+            for rows in ticks.chunks(from_episode=first):
+                for index in range(_MOST_CUT_SHORT):
+                    if len(own := rows[rows["episode"] == first + index]):
+                        count, steps[index] = index + 1, int(own["step"][-1])
+                        rewards[index] += float(own["reward"].sum())
+        return [Episode(steps[index], rewards[index], "fault") for index in range(count)]
+
+    def save(self, checkpoint: Checkpoint) -> int:
+        """Returns its size. At no moment is the newest whole checkpoint at risk."""
+        if self._whole == self._draft:
+            self._draft.replace(self._latest)
+        elif self._whole == self._previous:
+            self._latest.unlink(missing_ok=True)
+        self._whole = None
+        with replacing(self._latest, self._draft, keep_as=self._previous) as file:
+            checkpoint.write(file)
+            return file.tell()
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        with replacing(self._about, self._about_draft) as file:
+            file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
+
+    def clear(self) -> None:
+        """Take back a run that never began. The checkpoints go last, as they came first."""
+        shutil.rmtree(self._ticks, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for file in (*self._others, self._previous, self._latest):
+                file.unlink(missing_ok=True)
+
+    def _check_format(self) -> None:
+        # Checkpoints carry their own manifest, so only a newer format matters here.
+        with contextlib.suppress(
+            OSError, json.JSONDecodeError, UnicodeError, RecursionError, KeyError, TypeError
+        ):
+            check_format(json.loads(self._about.read_bytes())["format"], self._about)
 
     def _refuse_foreign_files(self) -> None:
         """The first checkpoint is written before all else, so without one these files are not ours."""
-        for entry in filter(Path.exists, (self.about, self.table, self.path / "ticks")):
+        self._check_format()
+        for entry in filter(Path.exists, (*self._others, self._ticks)):
             raise BadInput(
                 f"{self.path} has no checkpoint, and its {entry.name} is in the way; choose another --out"
             )
 
-    def _remove_if_unused(self, folder: Path) -> None:
+    def _remove_unused_lock(self) -> None:
         with contextlib.suppress(OSError):
             if not self.has_run():
-                self.lock.unlink(missing_ok=True)
-            folder.rmdir()
+                self._lock.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 class SavedRun:
-    """A run folder, opened for reading. The run may still be going."""
+    """A run folder as of its newest checkpoint, opened for reading. The run may still be going."""
 
     def __init__(self, path: Path) -> None:
-        folder = RunFolder(path)
-        checkpoint = folder.restore()
-        self.manifest, self.layout = checkpoint.manifest, checkpoint.layout
-        self.episodes: list[Episode] = checkpoint.episodes
-        self.policy: Policy = checkpoint.policy
-        self.tick_log = folder.tick_log(self.manifest)
+        self.folder = RunFolder(path)
+        self._checkpoint = checkpoint = self.folder.checkpoint(with_learner=False)
+        self.manifest, self.layout, self.policy = checkpoint.manifest, checkpoint.layout, checkpoint.policy
+        self.tick_log = self.folder.tick_log(self.manifest)
+
+    @functools.cached_property
+    def episode_rows(self) -> NDArray[Any]:
+        """The episodes as one structured array."""
+        return self._checkpoint.history.rows(self.folder.archive)
+
+    @functools.cached_property
+    def episodes(self) -> list[Episode]:
+        return unpack(self.episode_rows)
 
     def ticks(self) -> NDArray[Any]:
         """Every tick that the log still holds, as one structured array."""
-        return np.concatenate([np.empty(0, self.tick_log.dtype), *self.tick_log.parts()])
+        with self.tick_log.snapshot() as ticks:
+            rows, filled = np.empty(len(ticks), self.tick_log.dtype), 0
+            for chunk in ticks.chunks():
+                rows[filled : filled + len(chunk)] = chunk
+                filled += len(chunk)
+        return rows
 
 
 def open_run(path: str | os.PathLike[str]) -> SavedRun:

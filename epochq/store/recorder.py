@@ -1,128 +1,171 @@
-"""Writes a run to its folder as it goes. Nothing here is called from a real-time tick."""
+"""Writes a run to its folder as it goes. Nothing here is called from a real-time tick.
 
+A run that can no longer be saved is stopped, while there is still room for its last checkpoint.
+"""
+
+import contextlib
+import errno
 import logging
 import shutil
 import threading
+from collections.abc import Iterator
 from time import perf_counter
 
-import numpy as np
-
-from controller.errors import StorageFault
-from controller.loop import Episode, Observer, Run
-from epochq.store.checkpoint import EPISODE, write_checkpoint, write_durably
+from controller.errors import PlantFault, StorageFault
+from controller.loop import Observer, Run
+from controller.ticks import CAPACITY
+from epochq.store.checkpoint import Checkpoint
+from epochq.store.episodes import EpisodeList, History
 from epochq.store.folder import RunFolder
 from epochq.store.manifest import Manifest
 from epochq.store.ticklog import TickWriter
 
 log = logging.getLogger("epochq")
 
-_FLUSH_S = 0.4
-_VIRTUAL_CHECKPOINT_S = 0.8
-_VIRTUAL_FLUSH_ROWS = 8192
-_SPARE_BYTES = 8_000_000
+_REAL_FLUSH_S = 0.3
+_VIRTUAL_FLUSH_ROWS = CAPACITY // 8
+_VIRTUAL_CHECKPOINT_S = 0.7
+_WORK_PER_SAVE = 3  # a huge table is saved less often, rather than have saving take most of the time
+_SPARE_BYTES = 100_000
 
 
 class Recorder(Observer):
     """Under the real clock every episode is on disk before the next reset starts."""
 
-    def __init__(self, folder: RunFolder, manifest: Manifest, max_mb: float) -> None:
-        self._folder, self._manifest = folder, manifest
-        self._log = folder.tick_log(manifest)
-        self._writer = TickWriter(self._log, max_mb * 1e6) if max_mb else None
-        self._episodes = np.empty(0, EPISODE)
-        self._listed = self._position = self._checkpoint_bytes = 0
-        self._due = 0.0
+    def __init__(self, folder: RunFolder, manifest: Manifest, history: History, max_mb: float) -> None:
+        self._folder, self._manifest, self._history, self._max_mb = folder, manifest, history, max_mb
+        self._list = EpisodeList(folder.table)
+        self._writer: TickWriter | None = None
+        self._fault: StorageFault | None = None
+        self._position = self._checkpoint_bytes = 0
+        self._due = self._rested = 0.0
         self._flushing = threading.Lock()
         self._over = threading.Event()
-        self._trouble = self._said = ""
+        self._notices: dict[str, bool] = {}
+        """What the operator has to be told, once, and whether that has been done."""
 
     def started(self, run: Run) -> None:
         self._new = not self._folder.has_run()
-        self._ring = run.tick_ring() if self._writer else None
-        self._save(run, opening=True)
-        if run.clock and self._ring:
-            threading.Thread(target=self._flush_regularly, name="epochq-log", daemon=True).start()
+        self._random_state = run.context.rng.bit_generator.state
+        ticks = self._folder.tick_log(self._manifest)
+        try:
+            with self._storing():
+                ticks.cut_after(len(run.episodes))
+                self._save(run)
+                self._folder.save_manifest(self._manifest)
+                if self._max_mb:
+                    self._check_room(0)
+                    self._writer = TickWriter(ticks, self._max_mb * 1e6)
+        except BaseException:
+            if self._new:
+                self._folder.clear()
+            raise
+        if self._writer:
+            self._ring = run.tick_ring()
+            if run.clock:
+                threading.Thread(
+                    target=self._keep_flushing, args=[run], name="epochq-log", daemon=True
+                ).start()
 
     def episode_ended(self, run: Run) -> None:
-        if run.clock or perf_counter() > self._due:
+        # Kept from now, since a reset that fails has already drawn from it.
+        self._random_state = run.context.rng.bit_generator.state
+        if run.clock:
+            self._flush(sync=True)
             self._save(run)
+            if self._fault:
+                raise self._fault
+        else:
+            # No checkpoint can be made within an episode, so save now if the next is likely to end too late.
+            now = perf_counter()
+            self._catch_up(run, early_s=now - self._rested)
+            self._rested = perf_counter()
 
     def paused(self, run: Run) -> None:
-        if self._ring and self._ring.count - self._position > _VIRTUAL_FLUSH_ROWS:
-            self._flush(sync=False)
+        self._catch_up(run)
 
     def finished(self, run: Run, error: BaseException | None) -> None:
         self._over.set()
-        if self._new and not run.episodes and error:
-            # Nothing happened, so the same command can be tried again.
-            shutil.rmtree(self._log.folder, ignore_errors=True)
-            for file in (self._folder.table, self._folder.about, self._folder.previous, self._folder.latest):
-                file.unlink(missing_ok=True)
-        elif run.resumable and not isinstance(error, StorageFault):
-            self._save(run, closing=True)
+        self._flush(sync=True)
+        with self._flushing:
+            writer, self._writer = self._writer, None
+        if writer:
+            with contextlib.suppress(OSError):
+                writer.close()
+        if error and self._new and not (run.episodes or run.steps or self._position):
+            self._folder.clear()  # nothing happened, so the same command can be tried again
+        elif run.clock or (not self._fault and (run.resumable or isinstance(error, PlantFault))):
+            self._save(run)
+        if self._fault:
+            raise self._fault
 
-    def _save(self, run: Run, opening: bool = False, closing: bool = False) -> None:
-        began, folder = perf_counter(), self._folder
-        self._flush(sync=False)
-        if self._trouble != self._said:
-            log.warning("%s", self._trouble)
-            self._said = self._trouble
-        # The newest episode's sweep_s is not final, so its row is made again each time.
-        final = max(len(self._episodes) - 1, 0)
-        fresh = np.array([_fields(episode) for episode in run.episodes[final:]], EPISODE)
-        self._episodes = np.concatenate([self._episodes[:final], fresh])
-        try:
-            if self._new or not opening:
-                write_durably(
-                    folder.latest,
-                    lambda file: write_checkpoint(file, self._manifest, run, self._episodes),
-                    keep_as=folder.previous,
+    def _catch_up(self, run: Run, early_s: float = 0.0) -> None:
+        """Under the virtual clock. No checkpoint gets ahead of the log, so a resumed log has no gap."""
+        due = run.resumable and perf_counter() + early_s > self._due
+        if due or (self._writer and self._ring.count - self._position > _VIRTUAL_FLUSH_ROWS):
+            self._flush(sync=False)
+        if self._fault:
+            raise self._fault
+        if due:
+            self._save(run)
+
+    def _save(self, run: Run) -> None:
+        began, learner = perf_counter(), run.learner
+        with self._storing():
+            self._history.extend_to(run.episodes, self._folder.archive)
+            self._checkpoint_bytes = self._folder.save(
+                Checkpoint(
+                    self._manifest,
+                    self._history,
+                    learner.policy(),
+                    run.spec.layout,
+                    self._random_state,
+                    learner.save(),
                 )
-                self._checkpoint_bytes = folder.latest.stat().st_size
-            if opening:
-                self._log.cut_after(len(run.episodes))
-                about = self._manifest.model_dump_json(indent=2).encode()
-                write_durably(folder.about, lambda file: file.write(about))
-            self._list_episodes(run.episodes if closing else run.episodes[:-1], opening)
-        except OSError as error:
-            raise StorageFault(
-                f"cannot save the run in {folder.path}: {error.strerror}; mend that, then go on with --resume"
-            ) from error
-        # A huge table is saved less often, rather than have saving take most of the time.
-        self._due = perf_counter() + max(_VIRTUAL_CHECKPOINT_S, 4 * (perf_counter() - began))
-
-    def _list_episodes(self, episodes: list[Episode], afresh: bool) -> None:
-        with self._folder.table.open("w" if afresh else "a") as table:
-            table.write("episode,steps,reward,outcome,sweep_s\n" * afresh)
-            table.writelines(
-                f"{number},{e.steps},{e.reward},{e.outcome},{e.sweep_s:.6f}\n"
-                for number, e in enumerate(episodes[self._listed :], self._listed + 1)
             )
-        self._listed = len(episodes)
+        try:
+            self._list.update(run.episodes)
+        except OSError as error:  # such as a spreadsheet holding it open
+            self._notices.setdefault(f"{self._folder.table} is out of date: {error.strerror}", False)
+        for notice, said in list(self._notices.items()):
+            if not said:
+                self._notices[notice] = True
+                log.warning("%s", notice)
+        self._rested = now = perf_counter()
+        self._due = now + max(_VIRTUAL_CHECKPOINT_S, _WORK_PER_SAVE * (now - began))
 
-    def _flush_regularly(self) -> None:
-        while not self._over.wait(_FLUSH_S):
+    def _keep_flushing(self, run: Run) -> None:
+        while not self._fault and not self._over.wait(_REAL_FLUSH_S):
             self._flush(sync=True)
+        if self._fault and not self._over.is_set():
+            run.abort(self._fault)
 
     def _flush(self, sync: bool) -> None:
-        if not (self._ring and self._writer):
-            return
-        with self._flushing:
+        """A failure is left in `_fault`, and nothing more is logged."""
+        with self._flushing, contextlib.suppress(StorageFault), self._storing():
+            if not self._writer or self._fault or self._ring.count == self._position:
+                return
             start = self._position
             rows, self._position = self._ring.since(start)
-            try:
-                # Learning matters more than ticks: they never take the room of the next checkpoint.
-                if shutil.disk_usage(self._folder.path).free < _SPARE_BYTES + 2 * self._checkpoint_bytes:
-                    self._trouble = "the disk is nearly full: ticks are not being logged"
-                    return
-                self._writer.append(rows, sync)
-            except OSError as error:
-                self._trouble = f"ticks are not being logged: {error.strerror}"
+            self._check_room(rows.nbytes)
+            self._writer.append(rows)
+            if sync:
+                self._writer.sync()
             if len(rows) < self._position - start:
-                self._trouble = "the disk is too slow: some ticks were not logged"
-            elif self._writer.dropped_oldest and not self._trouble:
-                self._trouble = "the tick log has reached log.max_mb: its oldest ticks are being deleted"
+                self._notices.setdefault("the disk is too slow: some ticks were not logged", False)
+            if self._writer.dropped_oldest:
+                self._notices.setdefault("the tick log is at log.max_mb: its oldest ticks are deleted", False)
 
+    def _check_room(self, needed: int) -> None:
+        """Learning matters more than ticks: they never take the room of the next checkpoint."""
+        if shutil.disk_usage(self._folder.path).free < needed + _SPARE_BYTES + 2 * self._checkpoint_bytes:
+            raise OSError(errno.ENOSPC, "the disk is full")
 
-def _fields(episode: Episode) -> tuple[int, float, str, float]:
-    return episode.steps, episode.reward, episode.outcome, episode.sweep_s
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"cannot save the run in {self._folder.path}: {error.strerror or error}"
+            self._fault = self._fault or StorageFault(f"{cause}; mend that, then go on with --resume")
+            raise self._fault from error

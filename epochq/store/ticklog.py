@@ -1,17 +1,23 @@
 """Every tick, as fixed-size records in numbered files. A crash can tear the last record and no other."""
 
 import contextlib
+import math
 import os
-from bisect import bisect_right
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from controller.errors import BadInput
+from epochq.store.files import sync_folder
+
 _FILES = 16  # in a full log; the oldest is deleted to make room
-_MAX_FILE_BYTES = 1 << 25
+_MAX_FILE_BYTES = 1 << 31
+_CHUNK_ROWS = 16_384
 
 
 class TickLog:
@@ -21,70 +27,118 @@ class TickLog:
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]" * 8 + ".bin"))
 
-    def parts(self) -> Iterator[NDArray[Any]]:
-        """The whole records of each file, oldest first."""
-        for file in self.files():
-            with contextlib.suppress(FileNotFoundError):  # a live run has just deleted it
-                if len(rows := self._read(file)):
-                    yield rows
-
-    def after(self, episode: int) -> NDArray[Any]:
-        """The rows of all later episodes."""
-        later = [np.empty(0, self.dtype)]
-        for file in reversed(self.files()):
-            rows = self._read(file)
-            later.insert(0, rows[rows["episode"] > episode])
-            if len(later[0]) < len(rows):
-                break
-        return np.concatenate(later)
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator["Ticks"]:
+        """The log as it is now, whatever a live run then adds or deletes."""
+        with contextlib.ExitStack() as held:
+            parts: list[_Part] = []
+            for path in reversed(self.files()):
+                try:
+                    parts.insert(0, _Part(held.enter_context(path.open("rb")), self.dtype))
+                except FileNotFoundError:
+                    break
+                except OSError as error:
+                    raise BadInput(f"{path}: {error.strerror}") from error
+            yield Ticks(parts)
 
     def cut_after(self, episode: int) -> None:
         """Remove the rows of all later episodes, and any torn record."""
-        for file in reversed(self.files()):
-            if kept := bisect_right(self._read(file)["episode"], episode):
-                with file.open("r+b") as opened:
-                    opened.truncate(kept * self.dtype.itemsize)
-                return
-            file.unlink()
+        for path in reversed(self.files()):
+            with path.open("r+b") as file:
+                if kept := _Part(file, self.dtype).rows_before(episode + 1):
+                    file.truncate(kept * self.dtype.itemsize)
+                    return
+            path.unlink()
 
-    def _read(self, file: Path) -> NDArray[Any]:
-        rows = np.fromfile(file, self.dtype, file.stat().st_size // self.dtype.itemsize)
-        # After a power cut, a file's end can be blocks of zeros that were never written.
-        return rows if not len(rows) or rows["episode"][-1] else rows[: np.count_nonzero(rows["episode"])]
+
+class _Part:
+    """One open file of the log."""
+
+    def __init__(self, file: IO[bytes], dtype: np.dtype[np.void]) -> None:
+        self._file, self._dtype = file, dtype
+        self.rows = os.fstat(file.fileno()).st_size // dtype.itemsize
+        if self.rows and self._episode_at(self.rows - 1) == math.inf:
+            self.rows = self.rows_before(math.inf)
+
+    def rows_before(self, episode: float) -> int:
+        return bisect_left(range(self.rows), episode, key=self._episode_at)
+
+    def read(self, start: int, count: int) -> NDArray[Any]:
+        self._file.seek(start * self._dtype.itemsize)
+        data = self._file.read(count * self._dtype.itemsize)
+        if len(data) < count * self._dtype.itemsize:
+            raise BadInput(f"{self._file.name} was cut while it was being read; try again")
+        return np.frombuffer(data, self._dtype)
+
+    def _episode_at(self, row: int) -> float:
+        # After a power cut, a file can end in zeros that were never written.
+        return int(self.read(row, 1)["episode"][0]) or math.inf
+
+
+class Ticks:
+    """The rows of a snapshot, to be read a little at a time."""
+
+    def __init__(self, parts: list[_Part]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return sum(part.rows for part in self._parts)
+
+    def chunks(self, from_episode: int = 0) -> Iterator[NDArray[Any]]:
+        for part in self._parts:
+            for start in range(part.rows_before(from_episode), part.rows, _CHUNK_ROWS):
+                yield part.read(start, min(_CHUNK_ROWS, part.rows - start))
 
 
 class TickWriter:
-    """Appends to a log, and keeps all its files together under `max_bytes`."""
+    """Appends to a log that ends in a whole record, and keeps all its files together under `max_bytes`.
+
+    It runs beside the real-time tick, so an append is one system call on a file that is kept open.
+    """
 
     def __init__(self, log: TickLog, max_bytes: float) -> None:
-        self._log, self._max_bytes = log, max_bytes
-        self._file_rows = max(1, int(min(max_bytes / _FILES, _MAX_FILE_BYTES)) // log.dtype.itemsize)
-        self._path: Path | None = None
-        self._room = 0
         self.dropped_oldest = False
+        self._log, self._size = log, log.dtype.itemsize
+        self._max_rows = max(1, int(max_bytes // self._size))
+        self._file_rows = max(1, min(self._max_rows // _FILES, _MAX_FILE_BYTES // self._size))
+        self._paths = deque(log.files())
+        self._rows = deque(path.stat().st_size // self._size for path in self._paths)
+        self._total = sum(self._rows)
+        self._file: IO[bytes] | None = None
 
-    def append(self, rows: NDArray[Any], sync: bool) -> None:
+    def append(self, rows: NDArray[Any]) -> None:
+        self.dropped_oldest |= len(rows) > self._max_rows
+        rows = rows[-self._max_rows :]
         while len(rows):
-            if not self._room:
+            if not self._rows or self._rows[-1] >= self._file_rows:
                 self._start_file()
-            assert self._path
-            part, rows = rows[: self._room], rows[self._room :]
-            room, self._room = self._room - len(part), 0  # if this write tears, the next starts a new file
-            with self._path.open("ab") as file:
-                file.write(part.data)
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            self._room = room
+            count = min(len(rows), self._file_rows - self._rows[-1])
+            while self._total + count > self._max_rows:
+                self._paths.popleft().unlink(missing_ok=True)
+                self._total -= self._rows.popleft()
+                self.dropped_oldest = True
+            self._file = self._file or self._paths[-1].open("ab", buffering=0)
+            data, rows = rows[:count].view(np.uint8).data, rows[count:]
+            while data:
+                data = data[self._file.write(data) :]
+            self._rows[-1] += count
+            self._total += count
+
+    def sync(self) -> None:
+        if self._file:
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
 
     def _start_file(self) -> None:
+        self.sync()
+        self.close()
         self._log.folder.mkdir(exist_ok=True)
-        files = self._log.files()
-        self._path = self._log.folder / f"{int(files[-1].stem) + 1 if files else 1:08}.bin"
-        self._room = self._file_rows
-        total = self._room * self._log.dtype.itemsize
-        for file in reversed(files):
-            total += file.stat().st_size
-            if total > self._max_bytes:
-                file.unlink()
-                self.dropped_oldest = True
+        path = self._log.folder / f"{int(self._paths[-1].stem) + 1 if self._paths else 1:08}.bin"
+        path.touch()
+        sync_folder(self._log.folder)
+        self._paths.append(path)
+        self._rows.append(0)
