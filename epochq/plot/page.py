@@ -1,0 +1,35 @@
+"""The page: learning above, and the policy below."""
+
+from matplotlib.figure import Figure
+
+from epochq.plot.curves import draw_episodes, draw_periods, draw_sweeps
+from epochq.plot.policies import draw_policy
+from epochq.plot.style import BLUE, INK, plain
+from epochq.plot.survey import Survey
+from epochq.store.folder import SavedRun
+
+
+def draw_page(run: SavedRun) -> Figure:
+    manifest, episodes, survey = run.manifest, run.episode_rows, Survey(run)
+    figure = Figure(figsize=(13, 8.2), dpi=120, layout="constrained")
+    figure.suptitle(plain(_title(run)), x=0.008, ha="left", fontsize=14, color=INK)
+    above, below = figure.subfigures(2, 1, height_ratios=(3, 4), hspace=0.03)
+    rewards, steps, sweeps = above.subplots(1, 3)
+    faults = episodes["outcome"] == b"fault"
+    draw_episodes(rewards, "Reward per episode", episodes["reward"], faults, BLUE)
+    draw_episodes(steps, "Steps per episode", episodes["steps"], faults, BLUE)
+    draw_sweeps(sweeps, episodes["sweep_s"])
+    if manifest.realtime:
+        below, corner = below.subfigures(1, 2, width_ratios=(2, 1), wspace=0.02)
+        draw_periods(corner.subplots(), survey, manifest.rate_hz)
+    draw_policy(below, run, survey.readings)
+    return figure
+
+
+def _title(run: SavedRun) -> str:
+    manifest, episodes = run.manifest, run.episode_rows
+    where = "on a robot" if manifest.linked else "in real time" if manifest.realtime else "simulated"
+    return (
+        f"{manifest.plant}, {where}: {len(episodes):,} episodes, {episodes['steps'].sum():,} steps  "
+        f"({manifest.learner}{', frozen' * manifest.frozen}, seed {manifest.seed})"
+    )
