@@ -9,7 +9,7 @@ from plants.grid import Grid, GridOptions
 
 
 def maze_step_s(act, steps=20_000):
-    """Seconds per call of `act(state, reward, terminated) -> action` on the maze, without the plant's time."""
+    """Seconds per call of `act(state, reward, terminated) -> action` on the maze, less the plant's time."""
     maze = Grid(maps.MAZE, GridOptions())
     calls, state, reward, ended = [], maze.start(), 0.0, False
     for _ in range(steps):

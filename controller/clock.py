@@ -12,7 +12,7 @@ PHASES = ("observe", "learn", "apply", "record")
 
 # An event loop's timer can be a millisecond late (16 on Windows), and a plain sleep a fraction of that.
 _LOOP_SLACK_S = 0.02 if sys.platform == "win32" else 0.002
-_SPIN_SHARE = 0.2
+_SPIN_SHARE = 0.3
 _MAX_SPIN_S = 0.001
 _BUCKETS_PER_E = 50  # percentiles are right to 2%
 
