@@ -1,0 +1,35 @@
+"""A link carries bytes between a host and a device. It may lose them, and never makes the sender wait."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+DEFAULT_BAUD = 115_200
+
+Received = Callable[[bytes], None]
+Lost = Callable[[str], None]
+
+
+class Link(ABC):
+    """`str(link)` names it in messages. It can be opened again after `close`."""
+
+    silence = "is it powered, and running the epochq firmware?"
+    """What to suspect when nothing answers."""
+
+    @abstractmethod
+    async def open(self, received: Received, lost: Lost, will: bytes = b"") -> None:
+        """Connect, or raise `LinkError`. Both callbacks come from the event loop; `lost` gets the reason.
+
+        A link that can will deliver `will` to the far end if this process dies.
+        """
+
+    @abstractmethod
+    def send(self, data: bytes) -> None:
+        """Send now, or never: a command that waited in a queue would be old. Does not raise."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Harmless on a link that is not open."""
+
+    def other_bauds(self) -> Iterator[int]:
+        """Switch to each other likely speed in turn."""
+        return iter(())

@@ -1,0 +1,183 @@
+"""The serial link. pyserial opens and configures the port; where it can, the event loop moves the bytes."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import queue
+import threading
+from collections.abc import Iterator
+
+import serial
+
+from drivers.errors import BadLink, LinkError
+from drivers.link import Link, Lost, Received
+
+# Not 1,200: that sends some boards into their bootloader.
+_LIKELY_BAUDS = (
+    115_200,
+    9_600,
+    57_600,
+    230_400,
+    250_000,
+    460_800,
+    500_000,
+    921_600,
+    1_000_000,
+    38_400,
+    19_200,
+)
+_UNPLUGGED = "the port is gone; was the cable pulled?"
+
+
+class Descriptor:
+    """Reads and writes a non-blocking file descriptor on the event loop."""
+
+    def __init__(self, fd: int, received: Received, lost: Lost) -> None:
+        self._fd, self._received, self._lost = fd, received, lost
+        self._open = True
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(fd, self._read)
+
+    def send(self, data: bytes) -> None:
+        # The rest of a short write is dropped: the far end rejects the torn frame, and finds the next.
+        try:
+            if self._open:
+                os.write(self._fd, data)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._fail()
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.remove_reader(self._fd)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._fd, 4096)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
+            self._received(data)
+        else:
+            self._fail()
+
+    def _fail(self) -> None:
+        self.close()
+        self._lost(_UNPLUGGED)
+
+
+class Threads:
+    """The same for a port with no descriptor, as on Windows or over `rfc2217://`."""
+
+    def __init__(self, port: serial.SerialBase, received: Received, lost: Lost) -> None:
+        self._port, self._received, self._lost = port, received, lost
+        self._open = True
+        self._loop = asyncio.get_running_loop()
+        self._outbox: queue.Queue[bytes] = queue.Queue(maxsize=8)
+        self._room = threading.Semaphore(8)  # so that a flood waits in the port, not in memory
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._read, self._write)]
+        for thread in self._threads:
+            thread.start()
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(queue.Full):
+            self._outbox.put_nowait(data)
+
+    def close(self) -> None:
+        self._open = False
+        for thread in self._threads:
+            thread.join(0.2)
+
+    def _read(self) -> None:
+        with self._reporting():
+            while self._open:
+                data = self._port.read(min(self._port.in_waiting, 4096) or 1)  # type: ignore[attr-defined]
+                if data and self._room.acquire(timeout=0.1):
+                    self._loop.call_soon_threadsafe(self._deliver, data)
+
+    def _write(self) -> None:
+        with self._reporting():
+            while self._open or not self._outbox.empty():
+                with contextlib.suppress(queue.Empty):
+                    self._port.write(self._outbox.get(timeout=0.05))
+
+    def _deliver(self, data: bytes) -> None:
+        self._room.release()
+        if self._open:
+            self._received(data)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # a port closed under a blocked call raises all sorts
+            if self._open:
+                self._loop.call_soon_threadsafe(self._lost, _UNPLUGGED)
+
+
+class SerialLink(Link):
+    silence = "is it powered, running the epochq firmware, and on this port?"
+
+    def __init__(self, path: str, baud: int, *, threads: bool = False) -> None:
+        self.path, self.baud = path, baud
+        self._threads = threads or os.name != "posix" or "://" in path
+        self._port: serial.Serial | None = None
+        self._pump: Descriptor | Threads | None = None
+
+    def __str__(self) -> str:
+        return f"serial:{self.path}"
+
+    async def open(self, received: Received, lost: Lost, will: bytes = b"") -> None:
+        try:
+            self._port = port = serial.serial_for_url(self.path, self.baud, timeout=0.05, exclusive=True)
+        except (OSError, ValueError) as failure:
+            raise self._explain(failure) from None
+        # An FTDI adapter otherwise holds bytes for 16 ms. Only Linux has the call, and only for real ports.
+        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
+            port.set_low_latency_mode(True)
+        self._pump = (
+            Threads(port, received, lost) if self._threads else Descriptor(port.fileno(), received, lost)
+        )
+
+    def send(self, data: bytes) -> None:
+        if self._pump:
+            self._pump.send(data)
+
+    async def close(self) -> None:
+        pump, port, self._pump, self._port = self._pump, self._port, None, None
+        if pump and port:
+            pump.close()
+            # Closing waits up to 30 s for unsent bytes. This raises termios.error if the port is gone.
+            with contextlib.suppress(Exception):
+                if port.out_waiting:
+                    port.reset_output_buffer()
+            port.close()
+
+    def other_bauds(self) -> Iterator[int]:
+        for baud in _LIKELY_BAUDS:
+            if self._port and baud != self.baud:
+                try:
+                    self._port.baudrate = baud
+                except (OSError, ValueError, NotImplementedError):
+                    continue
+                yield baud
+
+    def _explain(self, failure: Exception) -> LinkError:
+        code = getattr(failure, "errno", None)
+        if code == errno.ENOENT or "FileNotFoundError" in str(failure):  # Windows gives only text
+            return BadLink(f"{self}: no such port; `epochq doctor` lists them")
+        if code in (errno.EACCES, errno.EPERM):
+            return BadLink(
+                f"{self}: no permission to open the port; join its group "
+                "(`sudo usermod -aG dialout $USER`) and log in again"
+            )
+        if code in (errno.EAGAIN, errno.EBUSY) or "PermissionError" in str(failure):
+            return LinkError(f"{self}: the port is in use by another controller or a serial monitor")
+        if code == errno.EISDIR or "Could not configure" in str(failure):
+            return BadLink(f"{self}: not a serial port")
+        return BadLink(f"{self}: cannot open the port at {self.baud} baud: {failure}")

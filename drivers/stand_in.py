@@ -1,0 +1,75 @@
+"""Serves a `Device` from this process, on a real link that can be made worse."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable
+
+from drivers.device import LINK_LOST, Device
+from drivers.errors import LinkError
+from drivers.faults import NO_FAULTS, Channel, Faults
+from drivers.link import Link
+
+_UPDATE_S = 0.004
+_RECONNECT_S = 0.1
+
+
+class StandIn:
+    """`changed` gets "ready" once the link is open, and then "armed" and "safe"."""
+
+    def __init__(
+        self,
+        device: Device,
+        link: Link,
+        changed: Callable[[str], object],
+        faults: Faults = NO_FAULTS,
+        seed: int = 0,
+    ) -> None:
+        self.device, self.link, self._changed = device, link, changed
+        self.inbound = Channel(self._received, faults, random.Random(2 * seed))
+        self.outbound = Channel(link.send, faults, random.Random(2 * seed + 1))
+        self._armed = False
+        self._down = asyncio.Event()
+
+    async def serve(self) -> None:
+        """Until cancelled. Only the first failure to connect is raised."""
+        reconnecting = None
+        try:
+            await self.link.open(self.inbound.send, self._lost)
+            self._changed("ready")
+            reconnecting = asyncio.create_task(self._keep_connected())
+            while not reconnecting.done():
+                await asyncio.sleep(_UPDATE_S)
+                self.device.update()
+                self._report()
+            reconnecting.result()
+        finally:
+            self._lost("closed")
+            if reconnecting:
+                reconnecting.cancel()
+                await asyncio.wait([reconnecting])
+            await self.link.close()
+
+    async def _keep_connected(self) -> None:
+        while await self._down.wait():
+            await self.link.close()
+            await asyncio.sleep(_RECONNECT_S)
+            with contextlib.suppress(LinkError):
+                await self.link.open(self.inbound.send, self._lost)
+                self._down.clear()
+
+    def _received(self, data: bytes) -> None:
+        replies = self.device.receive(data)
+        self._report()
+        if replies:
+            self.outbound.send(replies)
+
+    def _lost(self, reason: str) -> None:
+        self.device.disarm(LINK_LOST)
+        self._report()
+        self._down.set()
+
+    def _report(self) -> None:
+        if self.device.armed != self._armed:
+            self._armed = self.device.armed
+            self._changed("armed" if self._armed else "safe")

@@ -1,0 +1,78 @@
+"""`epochq emulate`: a simulated device on a real link."""
+
+from typing import Annotated
+
+import typer
+
+from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+
+
+def emulate(
+    plant: PlantArgument,
+    link: LinkOption = None,
+    latency_ms: Annotated[float, typer.Option(help="Delay each frame, each way, by this much.")] = 0.0,
+    jitter_ms: Annotated[float, typer.Option(help="Delay each frame by up to this much more.")] = 0.0,
+    loss: Annotated[float, typer.Option(help="The share of frames to lose, from 0 to 1.")] = 0.0,
+    corrupt: Annotated[float, typer.Option(help="The share of frames to damage.")] = 0.0,
+    repeat: Annotated[float, typer.Option(help="The share of frames to send twice.")] = 0.0,
+    reorder: Annotated[float, typer.Option(help="The share of frames to send after the next one.")] = 0.0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the start states, noise and faults.")] = 0,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Be a simulated device on a real link. serial:PATH makes a pty, and links PATH to it."""
+    import asyncio
+    import json
+    import logging
+    import signal
+    import time
+
+    from controller.errors import BadInput, Stopped
+    from drivers.faults import Faults
+    from drivers.links import make_link
+    from epochq.catalog import rig_for
+    from epochq.config import load_config
+    from plants.emulator import Emulator
+    from plants.link_table import link_errors, link_table
+
+    for name, value, most in (
+        ("latency-ms", latency_ms, 10_000),
+        ("jitter-ms", jitter_ms, 10_000),
+        ("loss", loss, 1),
+        ("corrupt", corrupt, 1),
+        ("repeat", repeat, 1),
+        ("reorder", reorder, 1),
+    ):
+        if not 0 <= value <= most:
+            raise BadInput(f"--{name}: must be from 0 to {most}, not {value:g}")
+    faults = Faults(latency_ms / 1000, jitter_ms / 1000, loss, corrupt, repeat, reorder)
+    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
+    table, rig = link_table(config.link), rig_for(config)
+
+    def changed(event: str) -> None:
+        if as_json:
+            print(json.dumps({"event": event, "time": time.time()}), flush=True)
+        else:
+            logging.getLogger("epochq").info("%s", f"ready on {end}" if event == "ready" else event)
+
+    async def serve() -> Stopped:
+        loop, caught = asyncio.get_running_loop(), []
+        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, manual=table.reset == "manual")
+        serving = asyncio.create_task(emulator.stand_in.serve())
+
+        def stop(number: int, _: object) -> None:
+            caught.append(number)
+            if len(caught) == 1:
+                loop.call_soon_threadsafe(serving.cancel)
+
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), stop)
+        await asyncio.wait([serving])
+        if not serving.cancelled():
+            serving.result()
+        return Stopped(f"stopped by {signal.Signals(caught[0]).name}", caught[0])
+
+    with link_errors():
+        end = make_link(table.url, table.baud, as_device=True)
+        raise asyncio.run(serve())

@@ -1,0 +1,31 @@
+"""`epochq estop`: latch or release a device's emergency stop."""
+
+from typing import Annotated
+
+import typer
+
+from epochq.commands.options import LinkOption, SetOption, parse_settings
+
+
+def estop(
+    link: LinkOption = None,
+    release: Annotated[bool, typer.Option("--release", help="Unlatch it instead.")] = False,
+    settings: SetOption = None,
+) -> None:
+    """Latch a device's emergency stop, whoever controls it."""
+    import asyncio
+
+    from drivers.links import make_link
+    from drivers.session import Session
+    from plants.link_table import link_errors, link_table
+
+    values = {key.removeprefix("link."): value for key, value in parse_settings(settings).items()}
+    table = link_table(values | ({"url": link} if link else {}))
+
+    async def press() -> None:
+        async with Session(make_link(table.url, table.baud)) as session:
+            await (session.release() if release else session.emergency_stop())
+
+    with link_errors():
+        asyncio.run(press())
+    print("released" if release else "latched")
