@@ -83,7 +83,8 @@ def _softmax(preferences: Floats, state: int, dice: Dice) -> int:
 
 @lean
 def _tick(
-    preferences: Floats, dice: Dice, critic: Floats, pays: Records, actor_traces: Records, critic_traces: Records,
+    preferences: Floats, dice: Dice, critic: Floats, pays: Records,
+    actor_traces: Records, critic_traces: Records,
     gamma: float, alpha: float, actor_decay: float, beta: float, critic_decay: float, cutoff: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip

@@ -40,7 +40,8 @@ class DynaLearner(KernelLearner):
 
 @lean
 def _tick(
-    q: Floats, dice: Dice, model: Records, places: Ints, gamma: float, beta: float, epsilon: float, plans: int,
+    q: Floats, dice: Dice, model: Records, places: Ints,
+    gamma: float, beta: float, epsilon: float, plans: int,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     if learn:

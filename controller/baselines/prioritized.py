@@ -78,7 +78,7 @@ def _put(queue: Records, model: Records, place: int, pair: int, priority: float)
 @inline
 def _push(queue: Records, model: Records, pair: int, priority: float) -> None:
     """A pair that is queued already keeps the higher of its two priorities."""
-    place = np.int64(model[pair]["place"])
+    place = model[pair]["place"]
     if not place:
         queue[0]["pair"] += 1
         place = queue[0]["pair"]

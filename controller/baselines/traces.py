@@ -18,6 +18,9 @@ from controller.tabular.counts import Records
 from controller.tabular.table import TableOptions, best_value
 
 _TRACE = np.dtype([("state", "i4"), ("action", "i4"), ("weight", "f8")])
+_NEGLIGIBLE = 1e-6
+_HORIZON = 500  # ticks: in a table of zeros even the faintest trace breaks a tie, and so marks the way
+_TINY = 1e-280  # much below this, floats are slow and stop decaying
 
 
 def new_traces(entries: int) -> Records:
@@ -42,7 +45,7 @@ def credit(
         read += 1
         if at == state and did == action:
             own = 1.0 if replacing else weight + 1.0
-        elif weight > cutoff:
+        elif weight > cutoff + _TINY:
             table[at, did] += change * weight
             traces[kept]["state"], traces[kept]["action"], traces[kept]["weight"] = at, did, weight
             kept += 1
@@ -55,11 +58,12 @@ class TraceOptions(TableOptions):
     lambda_: float = Field(0.9, ge=0, le=1, alias="lambda")
     decay: Literal["gamma-lambda", "lambda"] = "gamma-lambda"
     traces: Literal["accumulating", "replacing"] = "accumulating"
-    cutoff: float = Field(1e-12, ge=0, lt=1)
+    cutoff: float | None = Field(None, ge=0, lt=1)
 
     def rates(self) -> tuple[float, float, float, float, float, bool]:
         decay = self.lambda_ * (1.0 if self.decay == "lambda" else self.gamma)
-        return self.gamma, self.beta, self.epsilon, decay, self.cutoff, self.traces == "replacing"
+        cutoff = min(decay**_HORIZON, _NEGLIGIBLE) if self.cutoff is None else self.cutoff
+        return self.gamma, self.beta, self.epsilon, decay, cutoff, self.traces == "replacing"
 
 
 class QLambdaOptions(TraceOptions):

@@ -169,4 +169,4 @@ def _names(given: PathLike | Iterable[PathLike], kind: str) -> list[str]:
     for name in listed:
         if not isinstance(name, str | os.PathLike):
             raise BadInput(f"every trial builds its own {kind}, so give it by name, such as file.py:Class")
-    return list(dict.fromkeys(map(os.fspath, listed)))
+    return list(dict.fromkeys(map(str, listed)))

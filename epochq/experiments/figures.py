@@ -75,6 +75,7 @@ def _choose_scale(axes: Axes) -> None:
         axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     elif low < 30 * high < 0:
         axes.set_yscale("symlog", linthresh=-high / 2)
+        axes.set_ylim(low * 1.3, high / 1.3)
     else:
         return
     axes.yaxis.set_major_formatter("{x:g}")
@@ -92,7 +93,7 @@ def draw_queues(layout: Layout, panels: Mapping[str, Mapping[int, tuple[int, int
         axes.set(title=title, aspect="equal", xticks=[], yticks=[], ylim=(len(layout), 0))
         for state, cell in enumerate(cells):
             row, column = divmod(state, width)
-            axes.text(column + 0.06, row + 0.06, str(state + 1), va="top", size=7, color="0.3")
+            axes.text(column + 0.06, row + 0.06, str(state + 1), va="top", size=7, color="0.15")
             if cell not in (FREE, WALL):
                 axes.text(column + 0.06, row + 0.94, cell, va="bottom", size=12, weight="bold", color="C3")
             if state in queue:

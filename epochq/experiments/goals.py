@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from controller.plant import Plant
+from controller.plant import Floats, Plant
 from epochq.config import Config
 from epochq.experiments.trial import Record
 from plants.grid import Grid
@@ -32,32 +32,41 @@ class Goal:
         return record.steps if self.measure == "steps" else record.rewards
 
     def near_the_best_of(self, arms: Iterable[Sequence[Record]]) -> "Goal":
-        """For a plant that has no target of its own."""
-        ends = [
-            fmean(fmean(self.scores(record)[-window(len(record.steps)) :]) for record in records)
-            for records in arms
-            if records
+        """For a plant with no target of its own. It gets none if no learner improves."""
+        merits = [
+            np.mean([self._merits(record) for record in records], axis=0) for records in arms if records
         ]
-        if self.target is not None or not ends:
+        if self.target is not None or not merits:
             return self
-        target = (
-            min(ends) * (1 + _MARGIN) if self.measure == "steps" else max(ends) - _MARGIN * abs(max(ends))
-        )
-        return replace(
-            self, target=target, source=f"within {_MARGIN:.0%} of where the best learner here ends"
-        )
+        best = max(fmean(curve[-window(len(curve)) :]) for curve in merits)
+        gain = best - fmean(curve[0] for curve in merits)
+        if gain <= 1e-9 * abs(best):
+            return self
+        target = self._sign * (best - _MARGIN * min(abs(best), gain))
+        return replace(self, target=target, source="near where the best learner here ends")
 
     def episodes_to_learn(self, record: Record) -> float:
         """How many came before the first that meets the target and starts a window whose mean does too."""
-        assert self.target is not None
-        surplus = (np.array(self.scores(record)) - self.target) * (-1 if self.measure == "steps" else 1)
+        if self.target is None:
+            return math.nan
+        surplus = self._merits(record) - self._sign * self.target
         windows = sliding_window_view(surplus, window(len(surplus)))
         met = (windows[:, 0] >= 0) & (windows.sum(axis=1) >= 0)
         return float(met.argmax()) if met.any() else math.inf
 
     def describe(self, episodes: int) -> str:
+        if self.target is None:
+            return "no learner improved on its first episode; say what counts as learned with --target"
         bound = "at most {:.6g} steps" if self.measure == "steps" else "a reward of at least {:.6g}"
-        return f"{bound.format(self.target)} on average over {window(episodes)} episodes ({self.source})"
+        return f"learned is {bound.format(self.target)}, over {window(episodes)} episodes ({self.source})"
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.measure == "steps" else 1
+
+    def _merits(self, record: Record) -> Floats:
+        """Scores, turned so that more is better."""
+        return self._sign * np.array(self.scores(record), float)
 
 
 def window(episodes: int) -> int:

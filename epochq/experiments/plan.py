@@ -59,10 +59,16 @@ def make_arm(
     tables = {name: table for name, table in loaded.tables.items() if name not in ("telemetry", "log")}
     config = Config(tables, loaded.folder.absolute())
     made = make_plant(config)
-    spec = make_learner(config, made.spec, 0).spec
+    try:
+        make_learner(config, made.spec, 0)
+    except BadInput:
+        raise
+    except Exception:  # a fault in a user's learner: its trials will report it, and the others go ahead
+        pass
+    rate_hz = config.loop.rate_hz or made.spec.rate_hz
     identity = json.dumps([__version__, tables, list(_file_digests(tables, config.folder))], default=repr)
     fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:20]
-    return Arm(label or plant, learner, varied, config, spec.rate_hz, goal_of(made, config), fingerprint)
+    return Arm(label or plant, learner, varied, config, rate_hz, goal_of(made, config), fingerprint)
 
 
 def make_arms(

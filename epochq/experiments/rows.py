@@ -64,11 +64,12 @@ class Row:
         return line
 
     def trials(self) -> list[Line]:
-        measured, lines = iter(self._measured), []
+        measured = iter(self._measured)
+        lines: list[Line] = []
         for seed, result in enumerate(self.results):
             failed = isinstance(result, str)
             numbers = dict.fromkeys(_MEASURES, math.nan) if failed else next(measured)
-            lines.append(self._names() | {"seed": seed, **numbers, "error": str(result) if failed else ""})
+            lines.append({**self._names(), "seed": seed, **numbers, "error": str(result) if failed else ""})
         return lines
 
     def _names(self) -> Line:
@@ -79,7 +80,7 @@ class Row:
         measured = []
         for record in self.records:
             episodes = self.arm.goal.episodes_to_learn(record)
-            ticks = sum(record.steps[: int(episodes)]) if math.isfinite(episodes) else math.inf
+            ticks = sum(record.steps[: int(episodes)]) if math.isfinite(episodes) else episodes
             learning, costs = (
                 (episodes, ticks / self.arm.rate_hz),
                 (record.tick_s * 1e6, record.sweep_s * 1e3),

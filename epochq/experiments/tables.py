@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from epochq.experiments.intervals import Estimate
 from epochq.experiments.journal import saving
 from epochq.experiments.rows import Line, Row
 
@@ -25,14 +24,15 @@ def comparison_text(rows: Sequence[Row]) -> str:
     parts = []
     for problem, group in itertools.groupby(rows, lambda row: row.arm.problem):
         rivals = list(group)
-        lines = list(zip(("", "learner"), ("seeds that", "learned"), *_HEADINGS.values(), strict=True))
+        lines = list(zip(("", "learner"), ("seeds", "learned"), *_HEADINGS.values(), strict=True))
         for row in rivals:
-            cells = (interval_text(row.estimates[name]) for name in _HEADINGS)
+            texts = [tuple(map(_number_text, row.estimates[name])) for name in _HEADINGS]
             failed = len(row.results) - len(row.records)
-            count = f"{row.learned}/{len(row.records)}" + f", {failed} failed" * bool(failed)
-            lines.append((row.label, count, *cells))
+            lines.append((row.label, f"{row.learned}/{len(row.records)}", *(value for value, _, _ in texts)))
+            intervals = ("" if low == high else f"[{low}, {high}]" for _, low, high in texts)
+            lines.append(("", f"{failed} failed" * bool(failed), *intervals))
         records = [record for row in rivals for record in row.records]
-        goal = f": learned is {rivals[0].arm.goal.describe(len(records[0].steps))}" if records else ""
+        goal = f": {rivals[0].arm.goal.describe(len(records[0].steps))}" if records else ""
         parts.append(f"{problem}{goal}\n\n{aligned(lines)}")
     note = (
         "[95% confidence interval]. Final: the greedy policy's mean on fresh episodes. The rest are medians."
@@ -43,11 +43,6 @@ def comparison_text(rows: Sequence[Row]) -> str:
 def aligned(lines: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def interval_text(estimate: Estimate) -> str:
-    value, low, high = map(_number_text, estimate)
-    return value if low == high else f"{value} [{low}, {high}]"
 
 
 def _number_text(number: float) -> str:

@@ -92,7 +92,7 @@ class _Examiner(Observer):
 
         def timed_end(outcome: Outcome) -> None:
             nonlocal total
-            # The CPU clock is too slow to read in a tick, so time lost to other work is taken off in proportion.
+            # The CPU clock is too slow for a tick, so time lost to other work is taken off in proportion.
             self._ended = thread_time()
             share = (self._ended - self._began_cpu) / (perf_counter() - self._began)
             self.ticks_s += total * min(share, 1.0)

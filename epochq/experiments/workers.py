@@ -57,8 +57,9 @@ def on_processes(trials: Mapping[str, Trial], jobs: int | None) -> Results:
                     future = pool.submit(run_trial, trials[waiting[0]])
                     running[future] = waiting.popleft()
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    result = future.result()
-                    yield running.pop(future), result
+                    if isinstance(error := future.exception(), BrokenExecutor):
+                        raise error
+                    yield running.pop(future), _result(future)
         for key in running.values():
             if len(trials) == 1:
                 yield key, "its process died: a crash in compiled code, or out of memory"
@@ -82,7 +83,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
 def _result(future: Future[Record | str]) -> Record | str:
     try:
         return future.result()
-    except Exception as error:  # the worker was lost
+    except Exception as error:  # the trial never reached a worker, or that was lost
         return describe(error)
 
 
