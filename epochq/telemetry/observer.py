@@ -1,0 +1,161 @@
+"""Telemetry inside the control process. The loop never waits for it, and none of its faults ends a run."""
+
+import asyncio
+import logging
+import re
+import secrets
+import socket
+import threading
+from pathlib import PurePath
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from controller.errors import BadInput, EpochqError, Stopped
+from controller.loop import Observer, Run
+from drivers.broker import parse_address
+from epochq.extras import need
+from epochq.telemetry.options import TelemetryOptions
+from epochq.telemetry.picture import chosen_axes, picture
+from epochq.telemetry.reports import Reporter, description
+from epochq.telemetry.sidecar import Sidecar, line
+from epochq.telemetry.topics import VERSION
+
+log = logging.getLogger("epochq")
+
+_BEAT_S = 0.2
+_START_S = 20.0  # limits for a relay that has itself hung; it keeps far shorter ones for the broker
+_END_S = 6.0
+_REVIVE_S = 2.0
+_MAP_EVERY_S = 1.0
+_MAP_SHARE = 0.01
+_TYPICAL_OF_TICKS = 1000
+
+
+class Telemetry(Observer):
+    def __init__(self, options: TelemetryOptions, watch: bool, plant_name: str, learner_name: str) -> None:
+        if watch:
+            need("web")
+        self._options, self._watch = options, watch
+        run_id = secrets.token_hex(6)
+        given = parse_address(options.url).name if options.url else None
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", PurePath(plant_name).stem).strip("-")[:40] or "plant"
+        self.name = given or f"{stem}-{run_id[:6]}"
+        self._identity = {
+            "version": VERSION,
+            "name": self.name,
+            "run": run_id,
+            "host": socket.gethostname(),
+            "plant": plant_name[-200:],
+            "learner": learner_name,
+        }
+
+    def started(self, run: Run) -> None:
+        options, self._run = self._options, run
+        self._axes = chosen_axes(run.spec, options.map)
+        self._reporter = Reporter(run, options.sample_hz)
+        self._map, self._map_due = b"", 0.0
+        self._refusal = ""
+        self._ending: tuple[str, str] | None = None
+        self._over, self._reviving = threading.Event(), threading.Lock()
+        self._orders: dict[str, Any] = {
+            "url": options.url,
+            "identity": self._identity | description(run),
+            "watch": [options.watch_host, options.watch_port] if self._watch else None,
+        }
+        self.sidecar = Sidecar(self._orders, self._hear)
+        try:
+            # Nothing moves until a stop command could be heard, or the broker has had its moment.
+            self.sidecar.ready.wait(_START_S)
+            if self._refusal:
+                raise BadInput(f"--watch: {self._refusal}")
+        except BaseException:
+            self.sidecar.end(0)
+            raise
+        self._feeder = threading.Thread(target=self._feed, name="epochq-telemetry", daemon=True)
+        self._feeder.start()
+
+    def episode_ended(self, run: Run) -> None:
+        if perf_counter() >= self._map_due:
+            self._draw()
+
+    def swept(self, run: Run, reset_s: float, finished: bool) -> None:
+        self._reporter.swept(reset_s, finished)
+
+    def finished(self, run: Run, error: BaseException | None) -> None:
+        try:
+            if run.episodes and self._map_due < np.inf:
+                self._draw()
+        finally:
+            with self._reviving:
+                self._ending = _ending(error)
+                self._over.set()
+            self.sidecar.end(_END_S)
+            self._feeder.join()
+
+    def _draw(self) -> None:
+        """Only while the learner is at rest."""
+        run, began = self._run, perf_counter()
+        try:
+            ring = run.tick_ring()
+            readings = ring.since(ring.count - _TYPICAL_OF_TICKS)[0]["readings"]
+            typical = (
+                np.sort(readings, axis=0)[len(readings) // 2]
+                if len(readings)
+                else np.zeros(readings.shape[1])
+            )
+            drawn = picture(run.spec, run.learner.glance(), self._axes, typical)
+            self._map = line([("map", {"episode": len(run.episodes)} | drawn)])
+            self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
+        except Exception as error:
+            log.warning("telemetry: there will be no value map: %r", error)
+            self._map_due = np.inf
+
+    def _feed(self) -> None:
+        sent_map, born, failed = b"", perf_counter(), False
+        while True:
+            ending, drawn = self._ending, self._map
+            try:
+                if self.sidecar.process.poll() is not None and perf_counter() > born + _REVIVE_S:
+                    sent_map, born = b"", perf_counter()
+                    self._revive()
+                news = b"" if drawn is sent_map else drawn
+                self.sidecar.send(news + line(self._reporter.reports(ending)))
+                sent_map = drawn
+            except Exception as error:
+                if not failed:
+                    log.warning("telemetry: a report was lost: %r", error)
+                failed = True
+            if ending:
+                return
+            self._over.wait(_BEAT_S)
+
+    def _revive(self) -> None:
+        """Without a relay nobody could stop the run from afar."""
+        with self._reviving:
+            if not self._ending:
+                log.warning("telemetry: its process died, and is being started again")
+                self.sidecar.end(0)
+                self.sidecar = Sidecar(self._orders, self._hear)
+                self._reporter.repeat()
+
+    def _hear(self, event: str, text: str) -> None:
+        if event == "stop":
+            self._run.abort(Stopped(text))
+        elif event == "refused":
+            self._refusal = text
+        elif event == "port":
+            self._orders["watch"][1] = int(text)
+        else:
+            log.log(logging.INFO if event == "info" else logging.WARNING, "%s", text)
+
+
+def _ending(error: BaseException | None) -> tuple[str, str]:
+    if error is None:
+        return "finished", ""
+    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+        return "stopped", "interrupted"
+    # Only our own messages are known to hold no secret.
+    reason = str(error)[:300] if isinstance(error, EpochqError) else type(error).__name__
+    return "stopped" if isinstance(error, Stopped) else "fault", reason

@@ -1,0 +1,134 @@
+"""The side process. It does all of telemetry's networking, so that none of it shares the tick's interpreter.
+
+stdin:  a line of orders, then lines of reports. Its end, without a final status, means the controller died.
+stdout: lines of `EVENT TEXT`.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from controller.errors import BadInput
+from drivers.broker import parse_address
+from epochq.telemetry.publisher import Publisher
+from epochq.telemetry.topics import ENDED, HEARTBEAT_S, SILENT_AFTER_S
+
+if TYPE_CHECKING:
+    from epochq.monitor.web import Site
+
+_FIRST_CONNECTION_S = 0.5
+_NICENESS = 10
+
+
+def tell(event: str, text: str = "") -> None:
+    with contextlib.suppress(OSError):
+        os.write(1, f"{event} {text}\n".encode())
+
+
+def parsed(line: bytes) -> Any:
+    """NaN and infinity, which JSON lacks, become null."""
+    return json.loads(line, parse_constant=lambda _: None)
+
+
+class Relay:
+    def __init__(self, identity: dict[str, Any]) -> None:
+        self._identity = identity
+        self._status = {"state": "opening", "reason": "", "episodes": 0, "steps": 0, "dropped": 0}
+        self._parent = os.getppid()
+        self._publisher: Publisher | None = None
+        self._site: Site | None = None
+
+    async def serve(self, url: str, watch: tuple[str, int | None] | None) -> None:
+        name, run = self._identity["name"], self._identity["run"]
+        if watch:
+            from epochq.monitor.fleet import Fleet
+            from epochq.monitor.web import Site
+
+            self._site = Site(Fleet(), lambda _: tell("stop", "stopped from the web page"), *watch)
+            tell("port", str(self._site.port))
+            tell("info", f"watch this run at {self._site.url}")
+        if url:
+            will = {"state": "offline", "reason": "the broker lost its connection to the controller"}
+            self._publisher = Publisher(
+                parse_address(url), name, run, json.dumps(will | self._identity), tell
+            )
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
+        tell("ready")
+        if sys.platform != "win32":
+            os.nice(_NICENESS)
+        await self._follow()
+        if self._site:
+            self._site.fleet.receive(name, "status", self._payload("status", self._status).encode())
+        await asyncio.gather(
+            *([self._site.close()] if self._site else []),
+            *(
+                [self._publisher.finish(lambda: self._payload("status", self._status))]
+                if self._publisher
+                else []
+            ),
+        )
+
+    async def _follow(self) -> None:
+        """Pass reports on until `_status` is final."""
+        while (line := await self._next_line()).endswith(b"\n"):
+            for kind, fields in parsed(line):
+                if kind == "status":
+                    self._status = fields
+                    if fields["state"] in ENDED:
+                        return
+                self._pass_on(kind, fields)
+        self._status |= {"state": "offline", "reason": "the controller's process died"}
+
+    async def _next_line(self) -> bytes:
+        # A thread, because asyncio cannot watch a pipe on Windows.
+        reading = asyncio.get_running_loop().run_in_executor(None, sys.stdin.buffer.readline)
+        quiet_s = 0.0
+        while not (await asyncio.wait([reading], timeout=HEARTBEAT_S))[0]:
+            if os.getppid() != self._parent:  # a fork of the dead controller is holding the pipe open
+                return b""
+            quiet_s += HEARTBEAT_S
+            if quiet_s == SILENT_AFTER_S:
+                frozen = {"state": "silent", "reason": "the controller's process is frozen"}
+                self._pass_on("status", self._status | frozen)
+        return reading.result()
+
+    def _pass_on(self, kind: str, fields: dict[str, Any]) -> None:
+        payload = self._payload(kind, fields)
+        if self._publisher:
+            self._publisher.put(kind, payload)
+        if self._site:
+            self._site.fleet.receive(self._identity["name"], kind, payload.encode())
+
+    def _payload(self, kind: str, fields: dict[str, Any]) -> str:
+        message = {"run": self._identity["run"], "time": round(time.time(), 3)} | fields
+        publisher = self._publisher
+        if kind == "status":
+            message |= self._identity
+            message["dropped"] += publisher.outbox.dropped if publisher else 0
+        elif kind == "health" and publisher:
+            message["telemetry"] = {"reconnects": publisher.reconnects, "ignored_commands": publisher.ignored}
+        return json.dumps(message, separators=(",", ":"))
+
+
+async def main() -> None:
+    # A service manager signals the whole group. The controller's end is this process's end, and is reported.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if line := sys.stdin.buffer.readline():
+        orders = parsed(line)
+        try:
+            await Relay(orders["identity"]).serve(orders["url"], orders["watch"])
+        except BadInput as refusal:
+            tell("refused", str(refusal))
+    os._exit(0)  # a thread may be stuck on the pipe or in a connect, and must not be waited for
+
+
+if __name__ == "__main__":
+    # aiomqtt needs the selector loop, which is not the default on Windows.
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        runner.run(main())

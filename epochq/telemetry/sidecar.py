@@ -1,0 +1,73 @@
+"""The side process, seen from the control process: JSON goes down one pipe, and events come up another."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_ENCODER = json.JSONEncoder(default=float, check_circular=False)  # float, for numpy's scalars
+
+
+def line(value: object) -> bytes:
+    return _ENCODER.encode(value).encode() + b"\n"
+
+
+class Sidecar:
+    """One life of the relay. `hear(event, text)` is called from a thread that is otherwise asleep."""
+
+    def __init__(self, orders: dict[str, Any], hear: Callable[[str, str], None]) -> None:
+        self.ready = threading.Event()
+        """Set once the relay is at work, or dead."""
+        # -P, because a user's own queue.py or drivers/ in the working folder must not be imported.
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "epochq.telemetry.relay"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": path},
+            **_apart(),
+        )
+        self._listener = threading.Thread(target=self._listen, args=[hear], name="epochq-stop", daemon=True)
+        self._listener.start()
+        self.send(line(orders))
+
+    def send(self, lines: bytes) -> None:
+        """Blocks while the relay is frozen, so the loop's thread must not call it."""
+        assert self.process.stdin
+        with contextlib.suppress(OSError):
+            self.process.stdin.write(lines)
+            self.process.stdin.flush()
+
+    def end(self, patience_s: float) -> None:
+        """Give the relay time to exit by itself, and see that it is gone."""
+        try:
+            self._listener.join(patience_s)
+        finally:
+            self.process.kill()
+            self.process.wait()
+        assert self.process.stdin
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+
+    def _listen(self, hear: Callable[[str, str], None]) -> None:
+        assert self.process.stdout
+        with self.process.stdout as events:
+            for said in events:
+                event, _, text = said.decode(errors="replace").strip().partition(" ")
+                if event == "ready":
+                    self.ready.set()
+                else:
+                    hear(event, text)
+        self.ready.set()
+
+
+def _apart() -> dict[str, Any]:
+    """Out of reach of the terminal's Ctrl-C, so that the relay lives to report it."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.BELOW_NORMAL_PRIORITY_CLASS}
+    return {"process_group": 0}

@@ -1,0 +1,41 @@
+"""What controllers and monitors agree on: topics, limits and the one command. See docs/telemetry.md."""
+
+import json
+
+VERSION = 1
+
+RETAINED = ("status", "timing", "health", "curve", "map")
+"""Only the newest of each matters."""
+STREAMED = ("episode", "sweep", "sample")
+
+EVERYONE = "all"
+"""The name under which a command reaches every controller."""
+STOP = '{"command": "stop"}'
+
+ENDED = ("finished", "stopped", "fault", "offline")
+HEARTBEAT_S = 1.0
+SILENT_AFTER_S = 3.0
+
+LARGEST_MESSAGE = 256 * 1024
+LARGEST_COMMAND = 1024
+MAX_SENSORS = 32
+MAX_ACTION_NAMES = 64
+MAX_COUNTERS = 64
+MAX_CURVE_POINTS = 256
+MAX_MAP_SIDE = 64
+
+
+def topic(name: str, kind: str) -> str:
+    return f"epochq/{name}/{kind}"
+
+
+def is_stop(payload: bytes) -> bool:
+    """Whether this is `stop`, `"stop"` or `{"command": "stop"}`, in any case."""
+    if len(payload) > LARGEST_COMMAND:
+        return False
+    text = payload.decode("utf-8-sig", "replace").strip().lower()
+    try:
+        command = json.loads(text)
+    except (ValueError, RecursionError):
+        return text == "stop"
+    return bool((command.get("command") if isinstance(command, dict) else command) == "stop")
