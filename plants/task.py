@@ -53,22 +53,22 @@ class Task:
             judge=self._judge_rows,
         )
 
-    def limit_problem(self, readings: Sequence[float]) -> str | None:
-        """Which readings are past their limits, in words, if any are."""
+    def hazard(self, readings: Sequence[float]) -> str | None:
+        """Why nothing may be driven at these readings, or None if it may."""
+        for sensor, value in zip(self.sensors, readings, strict=True):
+            if not math.isfinite(value):
+                return f"{sensor.name} is {value}"
+        if any(region.holds(readings) for region in self._avoid):
+            return "it is in a region to avoid"
         return self._limits.explain(readings) or None
 
     def start_problem(self, readings: Sequence[float]) -> str | None:
         """Why an episode may not start from these readings, or None if it may."""
-        for sensor, value in zip(self.sensors, readings, strict=True):
-            if not math.isfinite(value):
-                return f"{sensor.name} is {value}"
+        if hazard := self.hazard(readings):
+            return hazard
         if self._start and not self._start.holds(readings):
             return self._start.explain(readings)
-        if any(region.holds(readings) for region in self._avoid):
-            return "it is in a region to avoid"
-        if self._goal and self._goal.holds(readings):
-            return "it is at the goal already"
-        return self.limit_problem(readings)
+        return "it is at the goal already" if self._goal and self._goal.holds(readings) else None
 
     def _judge_rows(self, readings: Floats, action: int) -> tuple[Floats, NDArray[np.bool_]]:
         reward, ended = self._rule(readings.T, action)

@@ -118,7 +118,8 @@ class Host:
     def ask(self, kind, body=b""):
         for _ in range(60):
             number = self.tell(kind, body)
-            while select.select([self._port], [], [], 0.5)[0]:
+            # Only the first HELLO can be lost, to a device that is still starting.
+            while select.select([self._port], [], [], 0.3 if kind == device.HELLO else 3)[0]:
                 for message in self._decoder.feed(os.read(self._port, 4096)):
                     if protocol.header.unpack_from(message)[2] != number:
                         continue

@@ -67,7 +67,7 @@ def test_the_sweep_and_the_tick_judge_alike(name, seed):
     one_by_one = [task.judge(row, 0) for row in rows.tolist()]
     assert rewards.tolist() == pytest.approx([reward for reward, _ in one_by_one])
     assert ends.dtype == bool and ends.tolist() == [end for _, end in one_by_one]
-    assert all(end for row, end in zip(rows, ends, strict=True) if task.limit_problem(row))
+    assert all(end for row, end in zip(rows, ends, strict=True) if task.hazard(row))
 
 
 def test_a_function_sees_names_and_may_end_the_episode(tmp_path):

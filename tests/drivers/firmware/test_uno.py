@@ -1,6 +1,9 @@
 """The compiled example sketch on a simulated Uno, judged by its motor pin and on the chip's own clock."""
 
 import contextlib
+import json
+import subprocess
+import sys
 
 import pytest
 import serial
@@ -79,3 +82,33 @@ def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(tmp_path):
         assert off - on < 150
         welcome = host.ask(device.HELLO)
         assert welcome.state == device.SAFE and welcome.boot != boot
+
+
+def epochq_run(uno, folder, *arguments):
+    command = ["run", "cartpole", "--link", f"serial:{uno.port}", "--out", folder, "--json", *arguments]
+    settings = ["--set", "learner.name=q", "--set", "loop.rate_hz=10", "--set", "link.watchdog_s=1"]
+    pipe = subprocess.PIPE
+    process = subprocess.Popen([sys.executable, "-m", "epochq", *command, *settings], stdin=pipe, stdout=pipe)
+    process.stdin.write(b"\n" * 10)  # the rig has been put back
+    process.stdin.flush()
+    return process
+
+
+def test_epochq_run_drives_it_until_the_pole_falls(firmware, tmp_path):
+    with Uno(firmware, CENTRED) as uno, epochq_run(uno, tmp_path, "--episodes", "1") as process:
+        try:
+            uno.wait_for(MOTOR, 1)
+        finally:
+            uno.set("adc", 1, 3500)
+        [episode] = json.load(process.stdout)["episodes"]
+        assert (process.wait(), episode["outcome"]) == (0, "terminated")
+        assert uno.wait_for(MOTOR, 0) - max(t for t, _ in uno.changes(RX) if t <= uno.wait_for(MOTOR, 0)) < 10
+
+
+def test_the_motor_stops_when_epochq_run_is_killed(firmware, tmp_path):
+    with Uno(firmware, CENTRED) as uno, epochq_run(uno, tmp_path) as process:
+        try:
+            uno.wait_for(MOTOR, 1)
+        finally:
+            process.kill()
+        assert uno.wait_for(MOTOR, 0) - uno.changes(RX)[-1][0] < 1010

@@ -1,0 +1,119 @@
+"""From what a device says and how its link measures, to the likely causes of trouble."""
+
+import math
+from dataclasses import dataclass, field
+
+from drivers import device
+from drivers.links import make_link
+from drivers.pacer import lag_for
+from drivers.serial_link import SerialLink
+from drivers.session import Session
+from epochq.bringup.measure import Measurement, measure
+from epochq.bringup.ports import latency_note
+from plants.link_table import LinkTable, wiring
+from plants.task import Task
+
+_BITS_PER_BYTE = 10
+_POLL_BYTES, _EMPTY_SAMPLE_BYTES = 18, 26
+_FTDI_MS = 10  # its timer is 16 ms, and a delayed TCP acknowledgement about 40
+_NAGLE_MS = 20
+_SLOW_NETWORK_MS = 30
+_NOTABLE_LOSS, _RUINOUS_LOSS = 0.01, 0.4
+
+
+@dataclass
+class Diagnosis:
+    link: str
+    sensors: dict[str, float | None]
+    """Each one's reading, or None if it has failed."""
+    actuators: tuple[str, ...]
+    resets_itself: bool
+    measured: Measurement | None = None
+    problems: list[str] = field(default_factory=list)
+    """What would stop a run."""
+    notes: list[str] = field(default_factory=list)
+
+
+async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis:
+    session = Session(make_link(table.url, table.baud))
+    welcome = await session.open(table.connect_s)
+    try:
+        columns = wiring(task, welcome)[0] if task else []
+        readings = (await session.sample()).readings
+        shown = {
+            name: r if math.isfinite(r) else None for name, r in zip(welcome.sensors, readings, strict=True)
+        }
+        found = Diagnosis(str(session.link), shown, welcome.actuators, welcome.can_reset)
+        if welcome.state == device.BUSY:
+            found.problems.append("another controller has armed the device, so its link was not loaded")
+            return found
+        found.measured = measured = await measure(session, seconds, task.rate_hz if task else None)
+    finally:
+        await session.close()
+
+    if welcome.state == device.LATCHED:
+        found.problems.append(f"the emergency stop is latched; `epochq estop --release --link {found.link}`")
+    if session.welcome.boot != welcome.boot:
+        found.problems.append("the device rebooted during the test; check its power supply")
+    used = [welcome.sensors[column] for column in columns] or welcome.sensors
+    found.problems += [f"sensor {name} gives no number" for name in used if shown[name] is None]
+    if task:
+        _check_task(found, measured, task, [readings[column] for column in columns])
+    _explain_loss(found, measured, session.decoder.noise)
+    if isinstance(session.link, SerialLink):
+        _explain_serial(found, measured, session.link, task.rate_hz if task else 0.0)
+    else:
+        _explain_mqtt(found, measured)
+    return found
+
+
+def _check_task(found: Diagnosis, measured: Measurement, task: Task, readings: list[float]) -> None:
+    wanted = f"the task's {task.rate_hz:g} Hz"
+    if measured.rate_hz < task.rate_hz:
+        found.problems.append(f"the link cannot hold {wanted}; lower loop.rate_hz, or speed the link up")
+    elif lag := lag_for(measured.round_trip_ms["p50"] / 1000, 1 / task.rate_hz):
+        found.notes.append(f"at {wanted}, actions are {lag} tick(s) late; the learner allows for that")
+    if not found.resets_itself and (problem := task.start_problem(readings)):
+        found.notes.append(f"an episode could not start from here: {problem}")
+
+
+def _explain_loss(found: Diagnosis, measured: Measurement, noise: bytes) -> None:
+    if measured.damaged and noise.isascii() and noise.strip() and noise.decode().strip().isprintable():
+        found.notes.append(f"the device prints text, which takes time on the line: {noise.strip()[:40]!r}")
+    elif measured.damaged:
+        found.notes.append("frames arrive damaged; check the cable, the ground, and noise from the motors")
+    if measured.loss > _NOTABLE_LOSS:
+        advice = "check the cable or Wi-Fi, and that the firmware never waits"
+        findings = found.problems if measured.loss > _RUINOUS_LOSS else found.notes
+        findings.append(f"{measured.loss:.0%} of requests are lost; {advice}")
+
+
+def _explain_serial(found: Diagnosis, measured: Measurement, link: SerialLink, rate_hz: float) -> None:
+    wire_ms = (_POLL_BYTES + _EMPTY_SAMPLE_BYTES + 4 * len(found.sensors)) * _BITS_PER_BYTE / link.baud * 1000
+    trip_ms = measured.round_trip_ms["p50"]
+    # A board with native USB ignores the baud rate, and answers sooner than it would allow.
+    if 0.9 * wire_ms <= trip_ms <= 2 * wire_ms and (trip_ms > _FTDI_MS or measured.rate_hz < rate_hz):
+        found.notes.append(
+            f"at {link.baud} baud the bytes alone take {wire_ms:.1f} ms; raise it in firmware and link.baud"
+        )
+    if timer := latency_note(link.path):
+        found.notes.append(timer)
+    elif trip_ms - wire_ms > _FTDI_MS:
+        found.notes.append(
+            "replies are slow; suspect an FTDI adapter's latency timer (set it to 1 ms), "
+            "a slow sensor, or a delay() in the firmware"
+        )
+
+
+def _explain_mqtt(found: Diagnosis, measured: Measurement) -> None:
+    trip_ms = measured.round_trip_ms["p50"]
+    if measured.after_command_ms - trip_ms > _NAGLE_MS:
+        found.problems.append(
+            f"a request that follows a command takes {measured.after_command_ms:.0f} ms, so the broker is "
+            "probably without TCP_NODELAY; for mosquitto, put `set_tcp_nodelay true` in its config"
+        )
+    if trip_ms > _SLOW_NETWORK_MS:
+        found.notes.append(
+            "replies are slow; suspect Wi-Fi power saving on the board, a distant broker, "
+            "or a socket without TCP_NODELAY"
+        )

@@ -1,0 +1,80 @@
+"""`epochq doctor`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from controller.errors import BadInput, PlantFault
+from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
+
+if TYPE_CHECKING:
+    from epochq.bringup.diagnosis import Diagnosis
+
+
+def doctor(
+    plant: Annotated[
+        str | None, typer.Argument(metavar="[PLANT]", help="A config or plant to check the device against.")
+    ] = None,
+    link: LinkOption = None,
+    seconds: Annotated[float, typer.Option(help="How long to time round trips for.")] = 1.0,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the serial ports, or measure a link and name likely causes of trouble. Moves nothing."""
+    import asyncio
+    from dataclasses import asdict
+
+    from epochq.bringup.diagnosis import diagnose
+    from epochq.catalog import rig_for
+    from epochq.config import load_config
+    from plants.link_table import link_errors, link_table
+
+    if not 0 < seconds <= 60:
+        raise BadInput(f"--seconds: must be above 0 and at most 60, not {seconds:g}")
+    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link is not None else {}))
+    task = rig_for(config).task if plant else None
+    if not config.link:
+        _list_ports(as_json)
+        return
+    with link_errors():
+        found = asyncio.run(diagnose(link_table(config.link), task, seconds))
+    print(json.dumps(asdict(found)) if as_json else _report(found))
+    if found.problems:
+        raise PlantFault("; and ".join(found.problems))
+
+
+def _list_ports(as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from epochq.bringup.ports import ports
+
+    found = ports()
+    if as_json:
+        print(json.dumps({"ports": [asdict(port) for port in found]}))
+        return
+    for port in found:
+        print(f"{port.link}  {port.description}", *(f"  {note}" for note in port.notes), sep="\n")
+    if not found:
+        print("No serial ports. Is the board plugged in, with a cable that carries data as well as power?")
+    print("To measure a link: epochq doctor --link serial:PORT, or --link mqtt://HOST:PORT/NAME")
+
+
+def _report(found: "Diagnosis") -> str:
+    readings = (f"{name} = {'failed' if r is None else f'{r:.4g}'}" for name, r in found.sensors.items())
+    rows = [
+        ("link", found.link),
+        ("sensors", ", ".join(readings)),
+        ("actuators", ", ".join(found.actuators)),
+        ("reset", "automatic" if found.resets_itself else "manual"),
+    ]
+    if measured := found.measured:
+        trip = "{p50:.2f} ms median, {p99:.2f} ms p99, {max:.2f} ms at worst".format(**measured.round_trip_ms)
+        late = f", with actions {measured.lag_ticks} tick(s) late" if measured.lag_ticks else ""
+        rows += [
+            ("round trip", trip),
+            ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
+            ("rate", f"holds {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
+        ]
+    rows += [("note", note) for note in found.notes]
+    return "\n".join(f"{label:<11} {text}" for label, text in rows)

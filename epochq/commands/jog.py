@@ -1,0 +1,94 @@
+"""`epochq jog`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from controller.errors import BadInput, PlantFault
+from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+
+if TYPE_CHECKING:
+    from epochq.bringup.jogging import Jog
+    from plants.task import Task
+
+_LONGEST_S = 5
+_SETTLE_S = 0.3
+
+
+def jog(
+    plant: PlantArgument,
+    link: LinkOption = None,
+    action: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this action.  [default: each in turn]")
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="How long to drive each one.")] = 0.1,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Drive each action briefly and show how the sensors answer, to check the signs."""
+    import asyncio
+    from dataclasses import asdict
+
+    from controller.settings import suggest
+    from drivers.links import make_link
+    from drivers.session import Session
+    from epochq.bringup.jogging import jog_action
+    from epochq.catalog import rig_for
+    from epochq.config import load_config
+    from epochq.interruptible import run_until_signal
+    from plants.link_table import link_errors, link_table, wiring
+    from plants.person import press_enter
+
+    if not 0 < seconds <= _LONGEST_S:
+        raise BadInput(f"--seconds: must be above 0 and at most {_LONGEST_S}, not {seconds:g}")
+    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
+    task, table = rig_for(config).task, link_table(config.link)
+    for name in action or ():
+        if name not in task.action_names:
+            raise BadInput(f"--action: the task has no {name}; {suggest(name, task.action_names)}")
+    jogs: list[Jog] = []
+
+    async def each_action() -> None:
+        session = Session(make_link(table.url, table.baud), table.watchdog_for(1 / task.rate_hz))
+        await session.open(table.connect_s)
+        try:
+            wiring(task, session.welcome)
+            for name in action or task.action_names:
+                if sys.stdin and sys.stdin.isatty():
+                    await press_enter(f"Stand clear, and press Enter to drive {name} for {seconds:g} s.")
+                elif jogs:
+                    await asyncio.sleep(_SETTLE_S)
+                jogs.append(await jog_action(session, task, task.action_names.index(name), seconds))
+                if not as_json:
+                    print(_report(jogs[-1], task), flush=True)
+        finally:
+            await session.close()
+
+    with link_errors():
+        run_until_signal(each_action())
+    driven = [one for one in jogs if one.seconds]
+    still = [s.name for s in task.sensors if driven and all(one.change[s.name] == 0 for one in driven)]
+    if as_json:
+        print(json.dumps({"jogs": [asdict(one) for one in jogs], "never_changed": still}))
+    elif still:
+        print(f"Never changed: {', '.join(still)}. Check the wiring and the power, or try more --seconds.")
+    for one in jogs:
+        if not one.seconds:
+            raise PlantFault(f"{one.action} was not driven, because {one.hazard}")
+
+
+def _report(one: "Jog", task: "Task") -> str:
+    values = ", ".join(f"{name} = {value:g}" for name, value in one.values.items())
+    if not one.seconds:
+        return f"{one.action} ({values}) was not driven: {one.hazard}"
+    cut = f", cut short: {one.hazard}" if one.hazard else ""
+    lines, width = [f"{one.action} ({values}) for {one.seconds:.2f} s{cut}"], max(map(len, one.before))
+    for sensor in task.sensors:
+        before, after, change = (
+            f"{'failed':>9}" if (number := part[sensor.name]) is None else f"{number:+9.4f}"
+            for part in (one.before, one.after, one.change)
+        )
+        lines.append(f"  {sensor.name:<{width}} {before} -> {after}   change {change} {sensor.unit}".rstrip())
+    return "\n".join(lines)
