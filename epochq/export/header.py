@@ -1,5 +1,6 @@
 """The policy as a C header: a packed table in flash, and the few lines that look an action up in it."""
 
+import logging
 import re
 from collections.abc import Iterable
 from importlib.resources import files
@@ -9,7 +10,6 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
 from epochq.store.folder import SavedRun
 
 _BLOCK_SIZES = (4, 8, 16, 32, 64, 128, 256)
@@ -18,7 +18,7 @@ _BLOCK_SIZES = (4, 8, 16, 32, 64, 128, 256)
 def write_header(run: SavedRun, file: IO[bytes], stem: str) -> str:
     manifest, policy = run.manifest, run.policy
     if np.isnan(policy.values).all() and not policy.actions.any():
-        raise BadInput(f"{run.folder.path} has learned nothing yet, so there is no policy to export")
+        logging.getLogger("epochq").warning("this run has learned nothing yet: its policy is always action 0")
     name = re.sub(r"\W", "_", stem, flags=re.A).lower()
     name = name if name[:1].isalpha() else f"policy_{name}"
     actions = manifest.table["actions"]

@@ -11,7 +11,7 @@ from epochq.plot.style import GREY, ORANGE, RED, dress, say
 from epochq.plot.survey import ERROR_EDGES_US, Survey
 
 _MOST_POINTS = 500
-_FEWEST_TO_SMOOTH = 60
+_FEWEST_TO_SMOOTH = 120
 _LOG_SPREAD = 30
 
 
@@ -23,7 +23,7 @@ def draw_episodes(
         return say(axes, "no episode has ended yet")
     numbers = np.arange(1, len(values) + 1)
     if len(values) > _MOST_POINTS:
-        starts = np.linspace(0, len(values), _MOST_POINTS // 2, endpoint=False).astype(int)
+        starts = np.linspace(0, len(values), _MOST_POINTS // 4, endpoint=False).astype(int)
         sizes = np.diff(starts, append=len(values))
         middles = starts + (sizes + 1) / 2
         lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
@@ -77,7 +77,11 @@ def draw_periods(axes: Axes, survey: Survey, rate_hz: float) -> None:
     )
     axes.minorticks_off()
     p50, p99 = (min(ERROR_EDGES_US[np.argmax(worse <= share)], survey.worst_us) for share in (0.5, 0.01))
-    figures = f"p50 {p50:,.0f} µs, p99 {p99:,.0f} µs, max {survey.worst_us:,.0f} µs"
+    figures = f"p50 {_micros(p50)}, p99 {_micros(p99)}, max {_micros(survey.worst_us)}"
     counts = f"{survey.untrusted:,} of {total:,} ticks late or stale"
     axes.set_xlabel(f"{figures}\n{counts}", color=GREY)
     return None
+
+
+def _micros(error_us: float) -> str:
+    return f"{error_us:,.0f} µs" if error_us > ERROR_EDGES_US[0] else "under 1 µs"

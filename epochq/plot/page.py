@@ -1,6 +1,7 @@
 """The page: learning above, and the policy below."""
 
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from epochq.plot.curves import draw_episodes, draw_periods, draw_sweeps
 from epochq.plot.policies import draw_policy
@@ -11,16 +12,16 @@ from epochq.store.folder import SavedRun
 
 def draw_page(run: SavedRun) -> Figure:
     manifest, episodes, survey = run.manifest, run.episode_rows, Survey(run)
-    figure = Figure(figsize=(13, 8.2), dpi=120, layout="constrained")
-    figure.suptitle(plain(_title(run)), x=0.008, ha="left", fontsize=14, color=INK)
-    above, below = figure.subfigures(2, 1, height_ratios=(3, 4), hspace=0.03)
+    figure = Figure(figsize=(13, 8.2), dpi=120, layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
+    figure.suptitle(plain(_title(run)), x=0.012, ha="left", fontsize=14, color=INK)
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 4)).flat
     rewards, steps, sweeps = above.subplots(1, 3)
     faults = episodes["outcome"] == b"fault"
     draw_episodes(rewards, "Reward per episode", episodes["reward"], faults, BLUE)
     draw_episodes(steps, "Steps per episode", episodes["steps"], faults, BLUE)
     draw_sweeps(sweeps, episodes["sweep_s"])
     if manifest.realtime:
-        below, corner = below.subfigures(1, 2, width_ratios=(2, 1), wspace=0.02)
+        below, corner = below.subfigures(1, 2, squeeze=False, width_ratios=(2, 1)).flat
         draw_periods(corner.subplots(), survey, manifest.rate_hz)
     draw_policy(below, run, survey.readings)
     return figure

@@ -55,12 +55,18 @@ def _draw_map(axes: Axes, run: SavedRun) -> None:
         rows, columns = np.nonzero(known)
         down, right = 0.5 * np.array(list(MOVES.values()))[run.policy.actions[known.ravel()]].T
         shades = np.where(np.asarray(image.norm(values[known])) > 0.55, "white", INK).tolist()
-        scale = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.05}
+        scale: dict[str, Any] = {
+            "angles": "xy",
+            "scale_units": "xy",
+            "scale": 1,
+            "units": "xy",
+            "width": 0.05,
+        }
         axes.quiver(columns, rows, right, down, color=shades, pivot="middle", headwidth=4.5, **scale)
-    for mark, name, shape, colour in (
-        (START, "start", "s", "none"),
-        (GOAL, "goal", "*", ORANGE),
-        (PIT, "pit", "X", RED),
+    for mark, shape, colour in (
+        (START, "s", "none"),
+        (GOAL, "*", ORANGE),
+        (PIT, "X", RED),
     ):
         rows, columns = np.nonzero(cells == mark.encode())
         if 0 < len(rows) <= _MOST_ARROWS:
@@ -75,9 +81,8 @@ def _draw_map(axes: Axes, run: SavedRun) -> None:
                 edgecolors=edge,
                 linewidths=2,
                 clip_on=False,
-                label=name,
             )
-    dress(axes, "Policy and value", "box: start    star: goal    grey: not known", grid=False)
+    dress(axes, "Policy and value", "box: start    star: goal    light grey: not known", grid=False)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 
@@ -116,7 +121,7 @@ def _draw_states(axes: Axes, run: SavedRun) -> None:
         bounds = _cell_bounds(policy.edges[0])
         places = (bounds[states] + bounds[states + 1]) / 2
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     size = 50 if len(states) < _MOST_MARKS / 5 else 16 if len(states) < 4 * _MOST_MARKS else 4
     dots = axes.scatter(
         places, policy.values[states], size, policy.actions[states], linewidths=0, **_action_colours(run)

@@ -26,6 +26,6 @@ class Survey:
                 bins = np.searchsorted(ERROR_EDGES_US, errors_us, "right")
                 self.errors += np.bincount(bins, minlength=len(self.errors))
                 self.worst_us = max(self.worst_us, errors_us.max(initial=0))
-                self.untrusted += np.count_nonzero(~rows["trusted"])
+                self.untrusted += int(np.count_nonzero(~rows["trusted"]))
         self.readings = np.concatenate(samples)
         """An even sample of them."""

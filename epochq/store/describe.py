@@ -8,10 +8,11 @@ from controller.learner import Learner
 from controller.plant import Plant, Spec, readings_of
 from controller.settings import parse
 from epochq import __version__
-from epochq.catalog import make_plant
+from epochq.catalog import make_plant, rig_for
 from epochq.config import Config
 from epochq.store.manifest import FORMAT, Manifest
 from epochq.store.settings import WITHHELD, storable
+from plants import continuous
 from plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
 from plants.simulated import SimulatedPlant
 
@@ -35,7 +36,7 @@ def describe(config: Config, label: str, plant: Plant, learner: Learner, **facts
     spec = learner.spec
     settings = {
         "plant": _plant_defaults(config, plant) | config.plant,
-        "task": config.task,
+        "task": config.task | _whole_task(config, plant),
         "learner": {"name": config.learner_name, **learner.options.model_dump(by_alias=True)},
         "loop": config.loop.model_dump(),
         "log": config.log.model_dump(),
@@ -74,6 +75,14 @@ def _plant_defaults(config: Config, plant: Plant) -> dict[str, Any]:
     if type(plant) in (Grid, ChangingGrid) and ".py:" not in config.name:
         return parse(GridOptions if type(plant) is Grid else ChangingGridOptions, config.plant).model_dump()
     return {}
+
+
+def _whole_task(config: Config, plant: Plant) -> dict[str, Any]:
+    """A built-in task as well as the changes to it, for the same reason."""
+    if config.name is None or config.name.lower() not in continuous.NAMES:
+        return {}
+    task = plant.rig.task if isinstance(plant, SimulatedPlant) else rig_for(config).task
+    return task.table.model_dump(exclude_unset=True)
 
 
 def _table(spec: Spec) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Recorder(Observer):
                 self._folder.save_manifest(self._manifest)
                 if self._max_mb:
                     self._check_room(0)
-                    self._writer = TickWriter(ticks, self._max_mb * 1e6)
+                    self._writer = TickWriter(ticks, self._max_mb * 1e6, durable=run.clock is not None)
         except BaseException:
             if self._new:
                 self._folder.clear()
@@ -71,7 +71,7 @@ class Recorder(Observer):
         # Kept from now, since a reset that fails has already drawn from it.
         self._random_state = run.context.rng.bit_generator.state
         if run.clock:
-            self._flush(sync=True)
+            self._flush()
             self._save(run)
             if self._fault:
                 raise self._fault
@@ -86,7 +86,7 @@ class Recorder(Observer):
 
     def finished(self, run: Run, error: BaseException | None) -> None:
         self._over.set()
-        self._flush(sync=True)
+        self._flush()
         with self._flushing:
             writer, self._writer = self._writer, None
         if writer:
@@ -103,7 +103,7 @@ class Recorder(Observer):
         """Under the virtual clock. No checkpoint gets ahead of the log, so a resumed log has no gap."""
         due = run.resumable and perf_counter() + early_s > self._due
         if due or (self._writer and self._ring.count - self._position > _VIRTUAL_FLUSH_ROWS):
-            self._flush(sync=False)
+            self._flush()
         if self._fault:
             raise self._fault
         if due:
@@ -136,11 +136,11 @@ class Recorder(Observer):
 
     def _keep_flushing(self, run: Run) -> None:
         while not self._fault and not self._over.wait(_REAL_FLUSH_S):
-            self._flush(sync=True)
+            self._flush()
         if self._fault and not self._over.is_set():
             run.abort(self._fault)
 
-    def _flush(self, sync: bool) -> None:
+    def _flush(self) -> None:
         """A failure is left in `_fault`, and nothing more is logged."""
         with self._flushing, contextlib.suppress(StorageFault), self._storing():
             if not self._writer or self._fault or self._ring.count == self._position:
@@ -149,8 +149,6 @@ class Recorder(Observer):
             rows, self._position = self._ring.since(start)
             self._check_room(rows.nbytes)
             self._writer.append(rows)
-            if sync:
-                self._writer.sync()
             if len(rows) < self._position - start:
                 self._notices.setdefault("the disk is too slow: some ticks were not logged", False)
             if self._writer.dropped_oldest:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.errors import BadInput
-from epochq.store.files import sync_folder
+from epochq.store.files import sync, sync_folder
 
 _FILES = 16  # in a full log; the oldest is deleted to make room
 _MAX_FILE_BYTES = 1 << 31
@@ -93,10 +93,12 @@ class Ticks:
 class TickWriter:
     """Appends to a log that ends in a whole record, and keeps all its files together under `max_bytes`.
 
-    It runs beside the real-time tick, so an append is one system call on a file that is kept open.
+    It runs beside the real-time tick, so an append is a few system calls on a file that is kept open.
     """
 
-    def __init__(self, log: TickLog, max_bytes: float) -> None:
+    def __init__(self, log: TickLog, max_bytes: float, durable: bool = False) -> None:
+        """With `durable`, each append is on the disk itself before it returns."""
+        self._durable = durable
         self.dropped_oldest = False
         self._log, self._size = log, log.dtype.itemsize
         self._max_rows = max(1, int(max_bytes // self._size))
@@ -123,10 +125,8 @@ class TickWriter:
                 data = data[self._file.write(data) :]
             self._rows[-1] += count
             self._total += count
-
-    def sync(self) -> None:
-        if self._file:
-            os.fsync(self._file.fileno())
+            if self._durable:
+                sync(self._file)
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -134,11 +134,11 @@ class TickWriter:
             file.close()
 
     def _start_file(self) -> None:
-        self.sync()
         self.close()
         self._log.folder.mkdir(exist_ok=True)
         path = self._log.folder / f"{int(self._paths[-1].stem) + 1 if self._paths else 1:08}.bin"
         path.touch()
-        sync_folder(self._log.folder)
+        if self._durable:
+            sync_folder(self._log.folder)
         self._paths.append(path)
         self._rows.append(0)
