@@ -84,8 +84,8 @@ class Uno:
         self._process.stdout.close()
         assert self._process.wait() == 0
 
-    def set(self, what, which, value):
-        os.write(self._process.stdin.fileno(), f"{what} {which} {value}\n".encode())
+    def set(self, *words):
+        os.write(self._process.stdin.fileno(), " ".join(map(str, words)).encode() + b"\n")
 
     def changes(self, pin):
         return [(when, level) for when, which, level in list(self.events) if which == pin]

@@ -80,6 +80,7 @@ def firmware_for(task: Task) -> dict[str, str]:
         **{f"arduino/rig/{file.name}": file.read_text("utf-8") for file in library},
         "python/rig.py": rig,
         "python/main.py": _fill("main.py"),
+        "python/main_wifi.py": drivers.joinpath("firmware/esp32/main.py").read_text("utf-8"),
         "python/epochq_device.py": drivers.joinpath("device.py").read_text("utf-8"),
     }
 

@@ -70,6 +70,22 @@ def test_the_stop_button_latches_until_it_is_up_and_released(firmware):
     assert len(uno.changes(MOTOR)) == 2
 
 
+def test_a_restart_neither_releases_the_emergency_stop_nor_brings_it_back(firmware):
+    def restarted():
+        boot = host.ask(device.HELLO).boot
+        uno.set("restart")
+        while (welcome := host.ask(device.HELLO)).boot == boot:
+            pass
+        return welcome.state
+
+    with running(firmware) as (uno, host):
+        host.ask(device.HELLO)
+        host.ask(device.ESTOP)
+        assert restarted() == device.LATCHED
+        assert host.claim(device.RELEASE) == device.SAFE
+        assert restarted() == device.SAFE
+
+
 def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(tmp_path):
     sketch = tmp_path / "hangs/hangs.ino"
     sketch.parent.mkdir()

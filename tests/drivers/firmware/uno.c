@@ -1,8 +1,8 @@
 /* An Uno on a pty, no faster than real time. Usage: uno FIRMWARE.elf
  *
  * Prints the pty's path, then "MICROSECONDS PIN LEVEL" for each change of a digital pin, on the chip's clock.
- * Pin 0, RX, is reported whenever bytes arrive. Reads "pin NUMBER LEVEL" and "adc CHANNEL MILLIVOLTS", and
- * exits when its input closes. */
+ * Pin 0, RX, is reported whenever bytes arrive. Reads "pin NUMBER LEVEL", "adc CHANNEL MILLIVOLTS" and
+ * "restart", and exits when its input closes. */
 #include <fcntl.h>
 #include <pty.h>
 #include <simavr/avr_adc.h>
@@ -46,6 +46,7 @@ static long long wall_us(void) {
 
 static void obey(const char *order) {
   int which, value;
+  if (!strcmp(order, "restart\n")) avr_reset(avr);
   if (sscanf(order, "adc %d %d", &which, &value) == 2) avr_raise_irq(avr_io_getirq(avr, AVR_IOCTL_ADC_GETIRQ, which), value);
   if (sscanf(order, "pin %d %d", &which, &value) == 2) {
     /* Or the pull-up would win at the port's next write. */

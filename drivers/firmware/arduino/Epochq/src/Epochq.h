@@ -10,6 +10,12 @@
 
 namespace epochq {
 
+#ifdef ARDUINO_ARCH_AVR
+// Opening its port restarts an Uno, which must not release an emergency stop. Start-up leaves this word alone.
+static uint32_t keptLatch __attribute__((section(".noinit")));
+const uint32_t LATCH_MARK = 0xE5709ED1;
+#endif
+
 class Device final : public Rules {
  public:
   Device(Stream &port, const Rig &rig) : Rules(rig), port_(port) { onDisarmed(); }
@@ -17,16 +23,20 @@ class Device final : public Rules {
   // Call in setup(), once the output pins and the port are set up.
   void begin() {
     if (!Rules::begin()) port_.println(F("epochq: the names must be 1-16 sensors ; 1-8 actuators, in 229 bytes"));
+#ifdef ARDUINO_ARCH_AVR
+    if (keptLatch == LATCH_MARK) latch();
+#endif
   }
 
   // Call in loop(), at least every few milliseconds.
   void poll() {
-#ifdef ARDUINO_ARCH_AVR
-    if (armed()) wdt_reset();
-#endif
     tend();
     // Bounded, so that a flood cannot keep the guard from running.
     for (uint8_t count = 0; count < 64 && port_.available() > 0; count++) feed(port_.read());
+#ifdef ARDUINO_ARCH_AVR
+    if (armed()) wdt_reset();
+    keptLatch = state() == State::Latched ? LATCH_MARK : 0;
+#endif
   }
 
  private:

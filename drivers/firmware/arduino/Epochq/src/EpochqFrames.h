@@ -8,7 +8,7 @@ namespace epochq {
 
 const uint8_t HEADER_BYTES = 7, CRC_BYTES = 4;
 
-// Four bits at a time would be quicker, but this takes no table and keeps up with 115,200 baud at 16 MHz.
+// Bit by bit: it needs no table, and keeps up with 115,200 baud at 16 MHz.
 inline uint32_t crc32(const uint8_t *bytes, uint8_t count) {
   uint32_t crc = 0xFFFFFFFF;
   while (count--) {

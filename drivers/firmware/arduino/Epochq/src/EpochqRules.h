@@ -71,6 +71,13 @@ class Rules {
   virtual void onArmed(uint32_t /* watchdogMs */) {}
   virtual void onDisarmed() {}
 
+  void latch() {
+    if (state_ == State::Latched) return;
+    disarm(Cause::EmergencyStop);
+    state_ = State::Latched;
+    turn_++;
+  }
+
  private:
   struct Request {
     Kind kind;
@@ -91,13 +98,6 @@ class Rules {
     cause_ = cause;
     state_ = State::Safe;
     onDisarmed();
-  }
-
-  void latch() {
-    if (state_ == State::Latched) return;
-    disarm(Cause::EmergencyStop);
-    state_ = State::Latched;
-    turn_++;
   }
 
   bool fromOwner(const Request &request) const { return armed() && request.host == owner_; }
