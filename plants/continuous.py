@@ -50,6 +50,8 @@ def load_rig(
         if str(preset) not in kind.presets:
             raise BadInput(f"task.preset: {name} has no {preset!r:.40}; {suggest(str(preset), kind.presets)}")
         table = overlay(table, kind.presets[preset])
+        if overlay(table, changes) == overlay(kind.task, changes):
+            raise BadInput(f"task.preset: {preset} has no effect; remove the bins or edges that override it")
     built = Task(overlay(table, changes), folder)
     for sensor in built.sensors:
         if sensor.name not in table["sensors"]:

@@ -191,6 +191,12 @@ def test_bartos_preset_has_162_boxes():
     assert [len(s.edges) + 1 for s in built_in("cartpole", preset="barto").sensors] == [3, 3, 6, 3]
 
 
+def test_a_preset_that_is_wholly_overridden_is_refused():
+    sensors = {sensor.name: {"bins": 5} for sensor in built_in("cartpole").sensors}
+    with pytest.raises(BadInput, match="barto has no effect"):
+        built_in("cartpole", preset="barto", sensors=sensors)
+
+
 def test_a_task_with_no_plant_has_no_physics(tmp_path):
     rig = load_rig(None, {}, ARM, folder=tmp_path, rate_hz=200)
     assert rig.physics is None and rig.task.spec.rate_hz == 200
