@@ -37,7 +37,7 @@ def shared(count):
 
 
 class Rig(epochq.Simulation):
-    """1 kHz, for a random time. `seen` tells the parent the episode under way and the time of its last tick."""
+    """1 kHz, for a random time. `seen` tells the parent its episode and the time of its last tick."""
 
     spec = epochq.Spec(states=50, actions=4, rate_hz=1000)
     seen = shared(2)
@@ -215,7 +215,8 @@ def main():
     section(
         "The run folder",
         f"Each run is killed {KILLS_PER_RUN} times: in its first 50 ms, during a save, and at any moment. "
-        "A full disk is a file size limit, set at random. Equal means the same episodes, ticks and learner arrays.",
+        "A full disk is a file size limit, set at random. "
+        "Equal means the same episodes, ticks and learner arrays.",
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -135,13 +135,18 @@ class Session:
     def execute_blocking(self) -> None:
         with stopping_on_signals(self.run):
             if not _inside_event_loop():
-                return asyncio.run(self.execute())
+                return self._execute_on_a_new_loop()
             # A notebook's own loop is busy with this very call, so the run gets a thread.
             with ThreadPoolExecutor(1, "epochq-loop") as pool:
                 try:
-                    return pool.submit(asyncio.run, self.execute()).result()
+                    return pool.submit(self._execute_on_a_new_loop).result()
                 finally:
                     self.run.abort(Stopped("interrupted"))
+
+    def _execute_on_a_new_loop(self) -> None:
+        # Windows' default loop cannot serve an MQTT client.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.execute())
 
 
 def _origin(folder: RunFolder | None, start_from: PathLike | None) -> Origin:

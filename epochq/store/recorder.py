@@ -9,7 +9,7 @@ import logging
 import shutil
 import threading
 from collections.abc import Iterator
-from time import perf_counter
+from time import perf_counter, thread_time
 
 from controller.errors import PlantFault, StorageFault
 from controller.loop import Observer, Run
@@ -110,7 +110,7 @@ class Recorder(Observer):
             self._save(run)
 
     def _save(self, run: Run) -> None:
-        began, learner = perf_counter(), run.learner
+        began, learner = thread_time(), run.learner
         with self._storing():
             self._history.extend_to(run.episodes, self._folder.archive)
             self._checkpoint_bytes = self._folder.save(
@@ -132,7 +132,7 @@ class Recorder(Observer):
                 self._notices[notice] = True
                 log.warning("%s", notice)
         self._rested = now = perf_counter()
-        self._due = now + max(_VIRTUAL_CHECKPOINT_S, _WORK_PER_SAVE * (now - began))
+        self._due = now + max(_VIRTUAL_CHECKPOINT_S, _WORK_PER_SAVE * (thread_time() - began))
 
     def _keep_flushing(self, run: Run) -> None:
         while not self._fault and not self._over.wait(_REAL_FLUSH_S):
