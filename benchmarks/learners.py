@@ -133,8 +133,8 @@ def published():
     section(
         "Learners: published results",
         "`python -m benchmarks.learners`, which runs `epochq paper`. Table 1 is the mean steps an episode, "
-        "and Table 2 the learning time a step, as a share of prioritized sweeping's. Published figures are in "
-        "brackets. The 14×14 mazes are stand-ins, whose figures need not match.",
+        "and Table 2 the learning time a step, as a share of prioritized sweeping's. Published figures are "
+        "in brackets. The 14×14 mazes are stand-ins, whose figures need not match.",
     )
     result, seconds = command("paper", "--jobs", "2")
     row("`epochq paper` on two cores", f"{seconds:.0f} s", "< 60 s", seconds < 60)

@@ -132,6 +132,8 @@ def run_arms(
     trials = {key(arm, seed): arm.trial(seed, sizes.episodes, sizes.test_episodes) for seed, arm in pairs}
     folder = None if out is None else Path(out).expanduser()
     with contextlib.ExitStack() as held:
+        if executor == "":
+            raise BadInput("the Dask scheduler's address is empty")
         if isinstance(executor, str):
             executor = held.enter_context(dask_executor(executor))
         kept, keep = held.enter_context(open_journal(folder, resume))

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,6 +13,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from epochq.experiments.intervals import student_t
 from epochq.experiments.journal import saving
 from epochq.experiments.rows import Row
+from epochq.plot.style import dress, plain
 from plants.maps import FREE, WALL, Layout
 
 _MAX_POINTS = 200
@@ -21,7 +21,6 @@ _MAX_PANELS = 36
 _DASHES = ("-", "--", ":", "-.")
 
 
-@matplotlib.rc_context({"text.parse_math": False})  # a $ in a name is only that
 def draw_curves(
     rows: Sequence[Row], path: Path, skipped: Mapping[str, int] | None = None, title: str = ""
 ) -> None:
@@ -40,12 +39,13 @@ def draw_curves(
             handles[row.label] = axes.lines[-1]
         if arm.goal.target is not None and not skipped:
             handles["target"] = axes.axhline(arm.goal.target, color="black", linewidth=0.8, linestyle=":")
-        axes.set(title=arm.problem, xlabel="episode", ylabel=f"{arm.goal.measure} per episode")
+        dress(axes, arm.problem, "episode", f"{arm.goal.measure} per episode")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.grid(alpha=0.25)
         _choose_scale(axes)
     names = sorted(handles, key=lambda name: name == "target")
-    figure.legend([handles[name] for name in names], names, loc="outside right center", frameon=False)
+    figure.legend(
+        [handles[name] for name in names], map(plain, names), loc="outside right center", frameon=False
+    )
     figure.suptitle(title or "Mean over seeds, with its 95% confidence interval")
     with saving(path):
         figure.savefig(path, dpi=110)

@@ -58,7 +58,7 @@ class Goal:
         if self.target is None:
             return "no learner improved on its first episode; say what counts as learned with --target"
         bound = "at most {:.6g} steps" if self.measure == "steps" else "a reward of at least {:.6g}"
-        return f"learned is {bound.format(self.target)}, over {window(episodes)} episodes ({self.source})"
+        return f"learned is {bound.format(self.target)}, as a mean of {window(episodes)} ({self.source})"
 
     @property
     def _sign(self) -> int:
@@ -66,7 +66,8 @@ class Goal:
 
     def _merits(self, record: Record) -> Floats:
         """Scores, turned so that more is better."""
-        return self._sign * np.array(self.scores(record), float)
+        merits: Floats = self._sign * np.array(self.scores(record), float)
+        return merits
 
 
 def window(episodes: int) -> int:

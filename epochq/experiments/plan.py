@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from controller.errors import BadInput
 from controller.settings import suggest
 from epochq import __version__
-from epochq.catalog import make_learner, make_plant
+from epochq.catalog import make_learner
 from epochq.config import Config, Table, load_config
 from epochq.experiments.goals import Goal, goal_of
-from epochq.experiments.trial import Trial, refuse_links
+from epochq.experiments.trial import Trial, simulated_plant
 
 MAX_ARMS = 1000
 
@@ -55,10 +55,9 @@ def make_arm(
 ) -> Arm:
     """Builds the plant and the learner once, which checks them and compiles for all the workers."""
     loaded = load_config(plant, {**fixed, **varied, "learner.name": learner})
-    refuse_links(loaded)
     tables = {name: table for name, table in loaded.tables.items() if name not in ("telemetry", "log")}
     config = Config(tables, loaded.folder.absolute())
-    made = make_plant(config)
+    made = simulated_plant(config)
     try:
         make_learner(config, made.spec, 0)
     except BadInput:

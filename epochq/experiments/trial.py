@@ -9,7 +9,7 @@ from time import perf_counter, thread_time
 from controller.errors import BadInput, EpochqError
 from controller.learner import Outcome
 from controller.loop import Observer, Run
-from controller.plant import Observation
+from controller.plant import Observation, Simulation
 from epochq.catalog import make_learner, make_plant
 from epochq.config import Config, Table
 
@@ -39,19 +39,21 @@ class Record:
     """CPU time of the learner between episodes, per episode."""
 
 
-def refuse_links(config: Config) -> None:
+def simulated_plant(config: Config) -> Simulation:
+    rule = "a comparison is simulated only, since parallel trials must never drive one robot"
     if config.link:
-        raise BadInput(
-            "link: a comparison is simulated only, since parallel trials must never drive one robot"
-        )
+        raise BadInput(f"link: {rule}")
+    plant = make_plant(config)
+    if not isinstance(plant, Simulation):
+        raise BadInput(f"{config.name}: is not an epochq.Simulation, so it may be hardware; {rule}")
+    return plant
 
 
 def run_trial(trial: Trial) -> Record | str:
     """The record, or why the trial failed. The learning is exactly that of `epochq run` with this seed."""
     try:
         config = Config(trial.tables, Path(trial.folder))
-        refuse_links(config)
-        plant = make_plant(config)
+        plant = simulated_plant(config)
         run = Run(plant, make_learner(config, plant.spec, trial.seed), hang_s=config.loop.hang_s)
         examiner = _Examiner(run, trial.episodes)
         run.observers.append(examiner)

@@ -72,11 +72,13 @@ def dask_executor(address: str) -> Iterator[Executor]:
     need("dask")
     from distributed import Client
 
-    try:
-        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise BadInput(f"no Dask scheduler at {address}: {error}") from error
-    with client:
+    # In two steps, because a client that failed to connect must be closed too, or it hangs the exit.
+    client: Any = Client.__new__(Client)
+    with contextlib.closing(client):
+        try:
+            client.__init__(address, timeout=_CONNECT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise BadInput(f"no Dask scheduler at {address}: {error}") from error
         yield client.get_executor(pure=False)
 
 

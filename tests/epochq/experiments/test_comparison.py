@@ -201,6 +201,15 @@ def test_a_link_is_refused_and_telemetry_is_left_off(tmp_path):
             server.accept()
 
 
+def test_a_plant_that_may_be_hardware_is_refused(tmp_path):
+    source = FICKLE.replace(
+        "epochq.Simulation):", "epochq.Plant):\n    reset = apply = observe = stop = None"
+    )
+    (tmp_path / "rig.py").write_text(source)
+    with pytest.raises(epochq.BadInput, match="may be hardware"):
+        epochq.compare(f"{tmp_path}/rig.py:Fickle", "q")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -224,6 +233,7 @@ def test_a_link_is_refused_and_telemetry_is_left_off(tmp_path):
         ({"target": ["nan"]}, "finite"),
         ({"target": ["rover=1"]}, "rover is not being compared"),
         ({"dask": "nonsense://x"}, "no Dask scheduler"),
+        ({"dask": ""}, "address is empty"),
         ({"resume": True}, "--resume needs --out"),
     ],
 )
