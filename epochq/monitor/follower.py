@@ -21,6 +21,7 @@ class Follower:
         self.fleet = Fleet(str(dataclasses.replace(address, name=None)))
         self.fleet.trouble = "connecting"
         self._address = address
+        self._only = None if address.name == EVERYONE else address.name
         self._wake = asyncio.Event()
         self._to_stop: set[str] = set()
         self._to_forget: set[str] = set()
@@ -28,7 +29,7 @@ class Follower:
 
     def stop(self, name: str) -> None:
         """Ask a controller, or `all`, to stop. During an outage the request waits for the broker."""
-        self._to_stop.add((self._address.name or name) if name == EVERYONE else name)
+        self._to_stop.add((self._only or name) if name == EVERYONE else name)
         self._wake.set()
 
     def forget(self, name: str) -> None:
@@ -51,7 +52,7 @@ class Follower:
         async with session(self._address, self._receive, LARGEST_MESSAGE) as client:
             # One at a time, because a broker queues only so many retained messages for a client.
             for kind in RETAINED + STREAMED:
-                await client.subscribe(topic(self._address.name or "+", kind))
+                await client.subscribe(topic(self._only or "+", kind))
             self.fleet.trouble, self._has_connected = "", True
             # A broker that has restarted has forgotten the stops that it held for silent controllers.
             self._to_stop |= {it.name for it in self.fleet.controllers.values() if it.awaits_stop}

@@ -1,0 +1,143 @@
+// One controller's panels. A frame carries only the histories that changed.
+
+import { showButton } from "./actions.js";
+import { Chart } from "./chart.js";
+import { $, duration, hasEnded, list, make, micros, number, percent, showState, write } from "./dom.js";
+import { showMap } from "./map.js";
+
+const SENSOR_WINDOW_S = 15;
+const TIMING_WINDOW_S = 60;
+const GAP_S = 1.5;
+
+const known = {};
+const charts = {
+  reward: new Chart($("reward"), { height: 150, tones: ["blue"], across: "episodes", filled: true }),
+  steps: new Chart($("steps"), { height: 150, tones: ["violet"], across: "episodes", filled: true }),
+  lateness: new Chart($("lateness"), { height: 104, tones: ["amber"], across: TIMING_WINDOW_S, filled: true, format: micros }),
+  pace: new Chart($("pace"), { height: 104, tones: ["amber"], across: TIMING_WINDOW_S, filled: true }),
+  sweeps: new Chart($("sweeps"), { height: 104, tones: ["line", "teal", "amber"], across: "episodes", bars: true, format: duration }),
+};
+let sensors = { described: "", charts: [] };
+
+export function showDetail(row, changes, onBroker) {
+  Object.assign(known, changes);
+  const [status, timing] = [known.status.at(-1), known.timing.at(-1)];
+  const real = status.clock === "real";
+  heading(row, status, timing, onBroker);
+  figures(row, status, timing, real);
+  if (changes.curve) curve(known.curve.at(-1));
+  if (changes.sample) samples(status);
+  if (changes.timing) ticks(timing, real);
+  if (changes.sweep) sweeps(timing, real);
+  if (changes.health || changes.status) health(status, timing, known.health.at(-1));
+  if (changes.map || changes.sample) showMap(known.map.at(-1), status.actions, known.sample.at(-1));
+}
+
+function heading(row, status, timing, onBroker) {
+  write($("name"), row.name);
+  showState($("state"), row);
+  showButton($("stop"), row, onBroker);
+  const clock = status.clock === "real" ? `real clock, ${number(status.rate_hz)} Hz` : "virtual clock";
+  const about = [status.plant, `${status.learner} learner`, clock, timing && duration(Math.round(timing.wall_s)), status.host];
+  write($("about"), about.filter(Boolean).join(" · "));
+  const when = status.time ? ` Last report: ${new Date(status.time * 1000).toLocaleString()}.` : "";
+  const notice = {
+    silent: `Silent for ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
+    offline: `Offline: ${row.reason}.${when}`,
+    fault: `The run ended in a fault: ${row.reason}`,
+    stopped: `The run has ended: ${row.reason}.`,
+  }[row.state];
+  $("notice").hidden = !notice;
+  $("notice").dataset.state = row.state;
+  write($("notice"), notice ?? "");
+  $("panels").classList.toggle("stale", row.state === "silent" || row.state === "offline");
+}
+
+function figures(row, status, timing, real) {
+  const last = known.episode.at(-1);
+  const step = Math.max(status.steps, known.sample.at(-1)?.episode === status.episodes + 1 ? known.sample.at(-1).step : 0);
+  list($("figures"), [
+    ["Episodes", number(row.episodes), `of ${number(row.target)}`],
+    hasEnded(row) ? ["Last episode", number(last?.steps ?? known.curve.at(-1)?.steps.at(-1)), "steps"] : ["This episode", number(step), "steps"],
+    ["Last reward", number(row.reward), last?.outcome === "fault" ? "fault" : ""],
+    ["Tick rate", number(row.rate_hz || null), "Hz"],
+    real ? ["Period error p99", micros(row.p99_us)] : ["Ticks", number(timing?.ticks)],
+    real ? ["Missed ticks", number(row.missed), timing ? `of ${number(timing.ticks + timing.missed)}` : ""] : ["Last sweep", duration(known.sweep.at(-1)?.sweep_s)],
+  ]);
+}
+
+function curve(message) {
+  const { episodes, per_point: per, reward, steps } = message ?? { per_point: 1, reward: [], steps: [] };
+  const across = steps.map((_, at) => Math.min((at + 1) * per, episodes));
+  write($("curve-note"), per > 1 ? `means of ${number(per)} episodes` : "by episode");
+  charts.reward.show("reward", number(reward.at(-1)), across, reward);
+  charts.steps.show("steps", number(steps.at(-1)), across, steps);
+}
+
+/** Seconds before the newest message, with a null wherever the line must break. */
+function recent(messages, windowS, breaks = () => false) {
+  const now = messages.at(-1)?.time;
+  const kept = messages.filter((message) => message.time >= now - windowS - 1 && message.time <= now);
+  const rows = kept.flatMap((message, at) => (at && breaks(kept[at - 1], message) ? [null, message] : [message]));
+  return [rows.map((row, at) => (row ?? rows[at - 1]).time - now), rows];
+}
+
+function samples(status) {
+  const described = JSON.stringify(status.sensors);
+  if (described !== sensors.described) {
+    sensors.charts.forEach((chart) => chart.destroy());
+    const homes = status.sensors.map(() => make("div"));
+    $("sensors").replaceChildren(...homes);
+    const style = { height: homes.length > 2 ? 84 : 150, tones: ["teal"], across: SENSOR_WINDOW_S };
+    const chart = (sensor, at) => new Chart(homes[at], { ...style, limits: sensor.limits ?? [], stepped: sensor.name === "state" });
+    sensors = { described, charts: status.sensors.map(chart) };
+  }
+  const newEpisode = (a, b) => status.clock === "real" && a.episode !== b.episode;
+  const [across, rows] = recent(known.sample, SENSOR_WINDOW_S, (a, b) => newEpisode(a, b) || b.time - a.time > 4 * GAP_S);
+  const last = known.sample.at(-1);
+  status.sensors.forEach(({ name, unit }, at) => {
+    const reading = (row) => (row && Object.hasOwn(row.readings, name) ? row.readings[name] : null);
+    sensors.charts[at].show(name, `${number(reading(last))} ${unit}`, across, rows.map(reading));
+  });
+  write($("action"), last?.action >= 0 ? `action: ${status.actions[last.action] ?? last.action}` : "");
+}
+
+function ticks(timing, real) {
+  [$("lateness").hidden, $("pace").hidden] = [!real, real];
+  const [across, rows] = recent(known.timing, TIMING_WINDOW_S);
+  const pace = rows.map((row, at) => (at && row.time > rows[at - 1].time ? (row.ticks - rows[at - 1].ticks) / (row.time - rows[at - 1].time) : null));
+  if (real) charts.lateness.show("worst lateness each second", micros(timing?.lateness_us), across, rows.map((row) => row.lateness_us));
+  else charts.pace.show("ticks a second", number(pace.at(-1)), across, pace);
+  write($("timing-note"), real ? `period error p50 ${micros(timing?.period_error_us.p50)}` : "virtual clock");
+  list($("phases"), Object.entries(timing?.phase_us ?? {}).map(([phase, spent]) => [phase, micros(spent.mean)]));
+}
+
+function sweeps(timing, real) {
+  const rows = known.sweep.filter((row, at, all) => all.slice(at + 1).every((later) => later.episode > row.episode));
+  const total = (field) => rows.reduce((sum, row) => sum + row[field], 0);
+  charts.sweeps.show(
+    real ? "sweep, within its reset (grey)" : "sweep, by episode",
+    duration(rows.at(-1)?.sweep_s),
+    rows.map((row) => row.episode),
+    rows.map((row) => (real ? row.reset_s : null)),
+    rows.map((row) => (row.finished ? row.sweep_s : null)),
+    rows.map((row) => (row.finished ? null : row.sweep_s)),
+  );
+  const used = real && total("reset_s") ? Math.min(1, total("sweep_s") / total("reset_s")) : null;
+  write($("sweep-note"), used == null ? "" : `${percent(used)} of reset time used`);
+  const means = [["mean sweep", duration(total("sweep_s") / rows.length)]];
+  if (real) means.push(["mean reset", duration(total("reset_s") / rows.length)], ["cut short", `${rows.filter((row) => !row.finished).length} of ${rows.length}`]);
+  list($("sweep-figures"), rows.length ? means : []);
+}
+
+function health(status, timing, message) {
+  const counters = (prefix, values) => Object.entries(values ?? {}).map(([name, value]) => [prefix + name.replaceAll("_", " "), number(value)]);
+  const link = counters("link: ", message?.link);
+  list($("health"), [
+    ...(link.length ? link : [["link", message ? "none" : "–"]]),
+    ...counters("learner: ", message?.learner),
+    ["ticks not learned from", number(timing?.unlearned)],
+    ...counters("ticks missed in ", timing?.overruns),
+    ...counters("telemetry: ", { dropped: status.dropped, reconnects: message?.telemetry.reconnects ?? 0 }),
+  ]);
+}

@@ -1,0 +1,142 @@
+// The value map or the policy, with a ring where the plant is now.
+
+import { $, colour, make, number, write } from "./dom.js";
+
+const RAMP = [[45, 30, 105], [52, 92, 168], [32, 150, 160], [98, 200, 120], [248, 230, 90]];
+const ACTION_COLOURS = ["#4c86f0", "#f2a33c", "#2fb79f", "#d465b5", "#8d72e8", "#e4604e", "#8fb339", "#8795a8"];
+const ARROWS = new Map([["right", 0], ["down", 1], ["left", 2], ["up", 3]]);
+
+let shown = null;
+let byPolicy = false;
+
+for (const [id, policy] of [["show-values", false], ["show-policy", true]]) {
+  $(id).onclick = () => {
+    byPolicy = policy;
+    $("show-values").setAttribute("aria-pressed", !policy);
+    $("show-policy").setAttribute("aria-pressed", policy);
+    draw();
+  };
+}
+new ResizeObserver(draw).observe($("map-frame"));
+
+export function showMap(map, actions, sample) {
+  shown = map && { map, actions, sample };
+  draw();
+}
+
+function shade(share) {
+  const at = Math.min(Math.floor(share * (RAMP.length - 1)), RAMP.length - 2);
+  const mix = share * (RAMP.length - 1) - at;
+  return `rgb(${RAMP[at].map((part, channel) => part + (RAMP[at + 1][channel] - part) * mix).join(" ")})`;
+}
+
+const actionColour = (action) => ACTION_COLOURS[action % ACTION_COLOURS.length];
+
+function draw() {
+  const canvas = $("map");
+  const { clientWidth: width, clientHeight: height } = canvas;
+  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+  write($("map-note"), shown ? `after episode ${number(shown.map.episode)}` : "after the first episode");
+  if (!shown) return [$("map-key"), $("map-held")].forEach((element) => element.replaceChildren());
+
+  const { map, actions, sample } = shown;
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  const box = frame(map, width, height);
+  const known = map.values.filter((value, at) => value != null && !"#G".includes(map.cells[at] ?? "."));
+  const [low, high] = [Math.min(...known), Math.max(...known)];
+  const [wall, blank, ink] = [colour("wall"), colour("page"), colour("ink")];
+  const gap = Math.min(box.across, box.down) > 14 ? 1 : 0;
+  Object.assign(pen, { textAlign: "center", textBaseline: "middle", lineCap: "round", lineJoin: "round" });
+
+  map.values.forEach((value, at) => {
+    const [x, y] = corner(box, map, at);
+    const cell = map.cells[at];
+    const share = (value - low) / (high - low) || 0;
+    const empty = value == null || cell === "G" || cell === "#";
+    pen.fillStyle = cell === "#" ? wall : empty ? blank : byPolicy ? actionColour(map.actions[at]) : shade(share);
+    const [left, top] = [Math.round(x), Math.round(y)];
+    pen.fillRect(left, top, Math.round(x + box.across) - left - gap, Math.round(y + box.down) - top - gap);
+    if (!map.cells || box.across < 9) return;
+    pen.fillStyle = pen.strokeStyle = empty ? ink : byPolicy || share < 0.62 ? "#ffffffe0" : "#10202ed0";
+    const turns = ARROWS.get(actions[map.actions[at]]);
+    pen.font = `700 ${box.across * 0.5}px Inter, system-ui, sans-serif`;
+    if (cell === "G" || cell === "S") pen.fillText(cell, x + box.across / 2, y + box.down / 2 + 1);
+    else if (!empty && turns != null) arrow(pen, x + box.across / 2, y + box.down / 2, box.across * 0.2, turns);
+  });
+  if (map.x) axes(pen, map, box);
+  const here = sample && cellOf(map, sample.readings);
+  if (here != null && here >= 0 && here < map.values.length) ring(pen, corner(box, map, here), box);
+  key(map, actions, known.length ? [low, high] : []);
+}
+
+function frame(map, width, height) {
+  if (map.x) {
+    const left = map.y ? 54 : 8;
+    return { left, top: 4, across: (width - left - 2) / map.columns, down: (height - 42) / map.rows };
+  }
+  const side = Math.min(width / map.columns, height / map.rows, 72);
+  return { left: (width - side * map.columns) / 2, top: (height - side * map.rows) / 2, across: side, down: side };
+}
+
+const corner = (box, map, at) => [box.left + (at % map.columns) * box.across, box.top + Math.floor(at / map.columns) * box.down];
+
+function cellOf(map, readings) {
+  if (!map.x) return map.stride === 1 ? readings.state : null;
+  const bin = (axis) => (axis ? axis.edges.filter((edge) => edge <= readings[axis.name]).length : 0);
+  return (map.rows - 1 - bin(map.y)) * map.columns + bin(map.x);
+}
+
+function arrow(pen, x, y, reach, turns) {
+  pen.save();
+  pen.translate(x, y);
+  pen.rotate((turns * Math.PI) / 2);
+  pen.lineWidth = Math.max(1, reach / 4.5);
+  pen.stroke(new Path2D(`M${-reach} 0H${reach}M${reach * 0.3} ${-reach * 0.7}L${reach} 0L${reach * 0.3} ${reach * 0.7}`));
+  pen.restore();
+}
+
+function ring(pen, [x, y], box) {
+  pen.beginPath();
+  pen.arc(x + box.across / 2, y + box.down / 2, Math.max(4, Math.min(box.across, box.down, 44) * 0.34), 0, 2 * Math.PI);
+  for (const [style, width] of [["#10202e", 4.5], ["#fff", 2]]) {
+    Object.assign(pen, { strokeStyle: style, lineWidth: width }).stroke();
+  }
+}
+
+function axes(pen, map, box) {
+  const bottom = box.top + map.rows * box.down;
+  const title = (axis) => axis.name + (axis.unit ? ` (${axis.unit})` : "");
+  const label = (edge) => number(edge == null ? null : Math.abs(edge) < 1e-9 ? 0 : Number(edge.toPrecision(2)));
+  // Counted from the middle, so that a symmetric axis gets symmetric labels.
+  const ticks = (axis, room, need) => [...axis.edges.entries()].filter(
+    ([at]) => Math.min(at, axis.edges.length - 1 - at) % Math.ceil(need / room) === 0 &&
+      (2 * at === axis.edges.length - 1 || Math.abs(2 * at - axis.edges.length + 1) * room >= need));
+  Object.assign(pen, { fillStyle: colour("soft"), font: "11px Inter, system-ui, sans-serif" });
+  for (const [at, edge] of ticks(map.x, box.across, 42)) pen.fillText(label(edge), box.left + (at + 1) * box.across, bottom + 11);
+  pen.fillText(title(map.x), box.left + (map.columns * box.across) / 2, bottom + 28);
+  if (!map.y) return;
+  pen.save();
+  pen.rotate(-Math.PI / 2);
+  pen.fillText(title(map.y), -(box.top + bottom) / 2, 7);
+  pen.restore();
+  pen.textAlign = "right";
+  for (const [at, edge] of ticks(map.y, box.down, 30)) pen.fillText(label(edge), box.left - 5, bottom - (at + 1) * box.down);
+}
+
+function key(map, actions, [low, high]) {
+  const swatch = (background, kind) => {
+    const element = make("i", kind);
+    element.style.background = background;
+    return element;
+  };
+  const used = [...new Set(map.actions)].filter((action) => action >= 0).sort((a, b) => a - b).slice(0, 16);
+  const ramp = swatch(`linear-gradient(90deg, ${RAMP.map((stop) => `rgb(${stop.join(" ")})`)})`, "ramp");
+  const parts = byPolicy
+    ? used.flatMap((action) => [swatch(actionColour(action)), make("span", "", actions[action] ?? `action ${action}`)])
+    : [make("span", "", number(low)), ramp, make("span", "", number(high))];
+  $("map-key").replaceChildren(...parts);
+  const held = Object.entries(map.held).map(([name, value]) => `${name} = ${number(value)}`).join(", ");
+  const thinned = map.stride > 1 ? `1 in ${number(map.stride)} ${map.cells ? "rows and columns" : "states"}` : "";
+  write($("map-held"), held ? `at ${held}` : thinned || (map.x || map.cells ? "" : "states in reading order"));
+}

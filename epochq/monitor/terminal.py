@@ -1,0 +1,134 @@
+"""The fleet as text. Every cell is a `Text`, so nothing from the broker is read as markup."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from epochq.monitor.fleet import Controller, Fleet
+from epochq.monitor.messages import Health, Map, Sample, Sweep, Timing
+
+_BARS = "▁▂▃▄▅▆▇█"
+_ARROWS = {"up": "↑", "down": "↓", "left": "←", "right": "→"}
+_STYLES = {
+    "running": "green",
+    "resetting": "blue",
+    "opening": "blue",
+    "silent": "bold black on yellow",
+    "offline": "bold red",
+    "fault": "bold red",
+}
+_NARROWEST_FOR = {"Plant": 125, "Reward": 100, "Missed": 90}
+_LINES_AROUND_ROWS = 6
+
+
+def view(fleet: Fleet, width: int, height: int, footer: str = "") -> RenderableType:
+    """The table of controllers, and the details of one if it is alone."""
+    shown = fleet.shown()
+    room = max(1, height - _LINES_AROUND_ROWS)
+    parts: list[RenderableType] = [
+        Text.assemble(("epochq ", "bold"), f"{fleet.source}  {len(shown)} controllers")
+    ]
+    if fleet.trouble:
+        parts.append(Text(f"No broker: {fleet.trouble}", "bold red"))
+    if shown:
+        parts.append(_table([controller.summary() for controller in shown[:room]], width))
+    if len(shown) > room:
+        parts.append(Text(f"and {len(shown) - room} more; --web shows them all", "dim"))
+    if len(shown) == 1:
+        parts.append(_details(shown[0]))
+    return Group(*parts, Text(footer, "dim"))
+
+
+def line(row: dict[str, Any]) -> str:
+    """A summary, for a log."""
+    reason = f" ({row['reason']})" if row["reason"] else ""
+    return (
+        f"{row['name']}: {row['state']}{reason}, {_progress(row)} episodes, reward {_number(row['reward'])}"
+    )
+
+
+def _number(value: float | None, unit: str = "") -> str:
+    return "-" if value is None else (f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}") + unit
+
+
+def _progress(row: dict[str, Any]) -> str:
+    return f"{_number(row['episodes'])}/{_number(row['target'])}"
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Text]:
+    state = f"SILENT {row['quiet_s']} s" if row["state"] == "silent" else row["state"]
+    share = row["sweep_share"]
+    return {
+        "Controller": Text(row["name"], "bold"),
+        "State": Text(state, _STYLES.get(row["state"], "dim")),
+        "Plant": Text(f"{row['plant'][-20:]}, {row['learner'][:12]}"),
+        "Episodes": Text(_progress(row)),
+        "Learning": Text("".join(_BARS[round(value * 7)] for value in row["spark"][::-2][::-1]), "cyan"),
+        "Reward": Text(_number(row["reward"])),
+        "Hz": Text(_number(row["rate_hz"])),
+        "p99 µs": Text(_number(row["p99_us"])),
+        "Missed": Text(_number(row["missed"])),
+        "Sweep": Text("-" if share is None else f"{share:.0%}"),
+    }
+
+
+def _table(rows: list[dict[str, Any]], width: int) -> Table:
+    cells = [_cells(row) for row in rows]
+    headings = [heading for heading in cells[0] if width >= _NARROWEST_FOR.get(heading, 0)]
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim"
+    )
+    for heading in headings:
+        words = heading in ("Controller", "State", "Plant", "Learning")
+        table.add_column(heading, justify="left" if words else "right", no_wrap=True, max_width=34)
+    for row in cells:
+        table.add_row(*(row[heading] for heading in headings))
+    return table
+
+
+def _details(controller: Controller) -> Table:
+    status, sample, timing = controller.status, controller.newest(Sample), controller.newest(Timing)
+    sweep, health, picture = controller.newest(Sweep), controller.newest(Health), controller.newest(Map)
+    assert status
+    lines = {"": " ", "reason": status.reason}
+    if sample:
+        lines["sensors"] = _pairs(sample.readings)
+    if timing and status.clock == "real":
+        lines["period error, µs"] = _pairs(timing.period_error_us)
+        lines["tick, mean µs"] = _pairs(
+            {phase: spent.get("mean") for phase, spent in timing.phase_us.items()}
+        )
+        lines["missed in"] = _pairs(timing.overruns)
+    if sweep:
+        within = f" of a {_number(sweep.reset_s * 1e3, ' ms')} reset" if status.clock == "real" else ""
+        lines["sweep"] = (
+            _number(sweep.sweep_s * 1e3, " ms") + within + ("" if sweep.finished else ", cut short")
+        )
+    if health:
+        lines |= {"link": _pairs(health.link), "learner": _pairs(health.learner)}
+        lines["telemetry"] = _pairs({"dropped": status.dropped, **health.telemetry})
+    table = Table.grid(padding=(0, 2))
+    for label, text in lines.items():
+        if text:
+            table.add_row(Text(label, "dim"), Text(text))
+    if picture:
+        table.add_row(Text("policy", "dim"), _policy(picture, status.actions))
+    return table
+
+
+def _pairs(values: dict[str, float | None]) -> str:
+    return "   ".join(f"{name} {_number(value)}" for name, value in values.items())
+
+
+def _policy(picture: Map, actions: list[str]) -> Text:
+    signs = {number: _ARROWS[name] for number, name in enumerate(actions) if name in _ARROWS} | {-1: "·"}
+    cells = [signs.get(action, str(action % 10)) for action in picture.actions]
+    for at, cell in enumerate(picture.cells[: len(cells)]):
+        cells[at] = {"#": "█", "G": "G"}.get(cell, cells[at])
+    rows = [" ".join(cells[at : at + picture.columns]) for at in range(0, len(cells), picture.columns)]
+    if picture.x:
+        rows.append(f"across: {picture.x.name}" + (f", up: {picture.y.name}" if picture.y else ""))
+    return Text("\n".join(rows), no_wrap=True)
