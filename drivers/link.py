@@ -30,6 +30,10 @@ class Link(ABC):
     async def close(self) -> None:
         """Harmless on a link that is not open."""
 
+    def listen(self, timeout_s: float) -> bool:
+        """Block until bytes arrive and pass them on, which is quicker than the event loop. Say if any did."""
+        return False
+
     def other_bauds(self) -> Iterator[int]:
         """Switch to each other likely speed in turn."""
         return iter(())

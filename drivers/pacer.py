@@ -19,6 +19,7 @@ _QUICK = 0.4
 _PATIENCE = 0.8
 _TOLERANCE = 0.25
 
+_LONGEST_BLOCK_S = 0.001
 _MIN_COMMANDS_IGNORED = 8
 
 
@@ -51,6 +52,7 @@ class Pacer:
         self._session, self._last, self._lag = session, start, lag
         self._period_us = period_s * 1e6
         self._patience_s = _PATIENCE * period_s
+        self._listen_s = min(_LONGEST_BLOCK_S, self._patience_s)
         self._retry_s = max(3 * round_trip_s, period_s / 20)
         self._timeout_s = session.watchdog_s + round_trip_s
         self._onset_us = min((0 if lag else round_trip_s) + _TOLERANCE * period_s, period_s / 2) * 1e6
@@ -86,6 +88,7 @@ class Pacer:
         session, retry_s = self._session, self._retry_s
         first = session.send(device.POLL)
         deadline = perf_counter() + self._patience_s
+        session.listen(first, self._listen_s)
         while not await session.wait(first, min(retry_s, deadline - perf_counter())):
             if perf_counter() >= deadline:
                 break

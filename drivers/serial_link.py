@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import queue
+import select
 import threading
 from collections.abc import Iterator
 
@@ -37,7 +38,8 @@ class Descriptor:
         self._fd, self._received, self._lost = fd, received, lost
         self._open = True
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(fd, self._read)
+        # It looks again before it reads: a port that was emptied meanwhile reads just as one that is gone.
+        self._loop.add_reader(fd, self.listen, 0)
 
     def send(self, data: bytes) -> None:
         # The rest of a short write is dropped: the far end rejects the torn frame, and finds the next.
@@ -49,22 +51,25 @@ class Descriptor:
         except OSError:
             self._fail()
 
-    def close(self) -> None:
-        if self._open:
-            self._open = False
-            self._loop.remove_reader(self._fd)
-
-    def _read(self) -> None:
+    def listen(self, timeout_s: float) -> bool:
+        if not (self._open and select.select([self._fd], [], [], timeout_s)[0]):
+            return False
         try:
             data = os.read(self._fd, 4096)
         except BlockingIOError:
-            return
+            return False
         except OSError:
             data = b""
         if data:
             self._received(data)
         else:
             self._fail()
+        return bool(data)
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.remove_reader(self._fd)
 
     def _fail(self) -> None:
         self.close()
@@ -147,6 +152,9 @@ class SerialLink(Link):
     def send(self, data: bytes) -> None:
         if self._pump:
             self._pump.send(data)
+
+    def listen(self, timeout_s: float) -> bool:
+        return isinstance(self._pump, Descriptor) and self._pump.listen(timeout_s)
 
     async def close(self) -> None:
         pump, port, self._pump, self._port = self._pump, self._port, None, None

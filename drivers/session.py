@@ -43,6 +43,7 @@ class Session:
         """Requests for a sample; samples accepted; replies dropped as repeated or overtaken."""
         self.failure: LinkError | None = None
         """Why this connection is of no more use, once it is not."""
+        self._round_trip_s = 0.1
         self._sent_at = [0.0] * _REMEMBERED
         self._host = self._number = self._heard = self._wanted = self._stamp = self._sensors = 0
         self._waiter: asyncio.Future[None] | None = None
@@ -119,9 +120,11 @@ class Session:
 
     async def stop(self) -> None:
         """Make the device safe, if we armed it. Never raises: where this fails, the watchdog does it."""
-        if self._may_be_armed:
+        if self._may_be_armed and asyncio.get_running_loop() is not self._loop:
+            self.send(device.STOP)  # from another thread, as our own is blocked: no reply would be read
+        elif self._may_be_armed:
             with contextlib.suppress(LinkError):
-                await self._ask(device.STOP, b"", min(2 * self.watchdog_s, 2.0), self.watchdog_s / 10)
+                await self._ask(device.STOP, b"", min(2 * self.watchdog_s, 2.0), self._retry_s() / 2)
             self._may_be_armed = False
 
     async def emergency_stop(self) -> None:
@@ -152,6 +155,12 @@ class Session:
         self.asked += kind != device.COMMAND and kind != device.HELLO
         return number
 
+    def listen(self, number: int, timeout_s: float) -> None:
+        """Like `wait`, but blocking, for a reply that is due sooner than the event loop can time."""
+        deadline = perf_counter() + timeout_s
+        while timeout_s > 0 and self.link.listen(timeout_s) and device.newer(number, self._heard):
+            timeout_s = deadline - perf_counter()
+
     async def wait(self, number: int, timeout_s: float) -> bool:
         """Wait for the reply to that request or a later one, and say whether it came."""
         if not self.failure and device.newer(number, self._heard):
@@ -181,8 +190,12 @@ class Session:
         return False
 
     async def _insist(self, kind: int, body: bytes = b"") -> None:
-        if not await self._ask(kind, body, max(self.watchdog_s, 1.0), self.watchdog_s / 5):
+        if not await self._ask(kind, body, max(self.watchdog_s, 1.0), self._retry_s()):
             raise LinkError(f"{self.link}: the device stopped answering")
+
+    def _retry_s(self) -> float:
+        """Often enough to feed the watchdog, but not so often that requests pile up on a slow device."""
+        return min(self.watchdog_s / 5, max(0.02, 3 * self._round_trip_s), 1.0)
 
     def _received(self, data: bytes) -> None:
         for message in self.decoder.feed(data):
@@ -214,7 +227,8 @@ class Session:
     def _keep(self, sample: Sample | None) -> None:
         if sample is None:
             raise BadLink(f"the device named {self._sensors} sensors, and sent another number of readings")
-        self.round_trips.append(perf_counter() - self._sent_at[sample.number % _REMEMBERED])
+        self._round_trip_s = perf_counter() - self._sent_at[sample.number % _REMEMBERED]
+        self.round_trips.append(self._round_trip_s)
         self.samples.append(sample)
         self._stamp = sample.time_us
         self.answered += 1

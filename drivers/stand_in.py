@@ -34,6 +34,7 @@ class StandIn:
     async def serve(self) -> None:
         """Until cancelled. Only the first failure to connect is raised."""
         reconnecting = None
+        self._down.clear()
         try:
             await self.link.open(self.inbound.send, self._lost)
             self._changed("ready")

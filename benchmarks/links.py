@@ -1,0 +1,186 @@
+"""How quick the links are, beside the libraries that they are built on, and the rates that they hold."""
+
+import asyncio
+import contextlib
+import json
+import multiprocessing
+import os
+import socket
+import statistics
+import subprocess
+import tempfile
+import tty
+from time import perf_counter
+
+import aiomqtt
+import serial
+
+from benchmarks.report import row, section
+from controller.plant import Context
+from drivers.device import Device
+from drivers.links import make_link
+from drivers.stand_in import StandIn
+from plants.robot import Robot
+from plants.task import Task
+from tests.broker import Broker
+from tests.processes import emulator, epochq
+
+ROUNDS, EXCHANGES = 7, 500
+SENSORS = ("position", "velocity", "angle", "spin")
+READINGS = (0.0123, -0.2345, 0.0345, -0.4567)
+LINE = (",".join(map(str, READINGS)) + "\n").encode()
+NODELAY = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+TASK = {
+    "sensors": {name: {"limits": [-1, 1]} for name in SENSORS},
+    "actuators": ["motor"],
+    "actions": {"left": -1.0, "right": 1.0},
+    "reward": "survive",
+}
+
+
+def quiet_device():
+    return Device(SENSORS, ["motor"], read=lambda: READINGS, drive=len, safe=int, reset=lambda _: True)
+
+
+def answer_lines(fd):
+    while os.read(fd, 4096):
+        os.write(fd, LINE)
+
+
+def answer_frames(fd):
+    device = quiet_device()
+    while data := os.read(fd, 4096):
+        if replies := device.receive(data):
+            os.write(fd, replies)
+        device.update()
+
+
+def answer_messages(port):
+    async def echo():
+        async with aiomqtt.Client("127.0.0.1", port, socket_options=NODELAY) as client:
+            await client.subscribe("ask")
+            await client.publish("answer", LINE, retain=True)
+            async for _ in client.messages:
+                await client.publish("answer", LINE)
+
+    asyncio.run(echo())
+
+
+def answer_link(url):
+    asyncio.run(StandIn(quiet_device(), make_link(url, as_device=True), len).serve())
+
+
+@contextlib.contextmanager
+def child(job, argument):
+    process = multiprocessing.get_context("fork").Process(target=job, args=[argument])
+    process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+@contextlib.contextmanager
+def pty_with(job):
+    near, far = os.openpty()
+    tty.setraw(far)
+    with child(job, near):
+        yield os.ttyname(far)
+    os.close(near)
+    os.close(far)
+
+
+async def race(url, peer):
+    """Median microseconds for a tick's exchange and for the peer's, taken in alternating rounds."""
+    robot = Robot(Task(TASK), {"url": url, "watchdog_s": 60})
+    robot.context = Context(realtime=True)
+    await robot.open()
+    await robot.reset()
+
+    async def ours():
+        robot.apply(1)
+        await robot.observe()
+
+    times = {ours: [], peer: []}
+    for _ in range(ROUNDS):
+        for exchange, taken in times.items():
+            for _ in range(EXCHANGES):
+                began = perf_counter()
+                await exchange()
+                taken.append(perf_counter() - began)
+    assert robot.health["lag_ticks"] == 0 and robot.health["missing_samples"] < EXCHANGES / 10
+    await robot.stop()
+    await robot.close()
+    return [statistics.median(taken) * 1e6 for taken in times.values()]
+
+
+def race_on_a_pty():
+    with (
+        pty_with(answer_frames) as ours,
+        pty_with(answer_lines) as theirs,
+        serial.Serial(theirs, timeout=5) as port,
+    ):
+
+        async def peer():
+            port.write(b"1.0\n")
+            assert port.readline() == LINE
+
+        return asyncio.run(race(f"serial:{ours}", peer))
+
+
+def race_over_a_broker(broker):
+    async def both():
+        async with aiomqtt.Client("127.0.0.1", broker.port, socket_options=NODELAY) as client:
+            await client.subscribe("answer")
+            await anext(client.messages)
+
+            async def peer():
+                await client.publish("ask", b"1.0\n")
+                await anext(client.messages)
+
+            return await race(broker.url("race"), peer)
+
+    with child(answer_link, broker.url("race")), child(answer_messages, broker.port):
+        return asyncio.run(both())
+
+
+def hold(name, url, rate_hz, folder):
+    settings = ("--set", f"loop.rate_hz={rate_hz}", "--set", "learner.name=q", "--out", f"{folder}/{rate_hz}")
+    with (
+        emulator(url, "--set", "plant.reset_s=0.02"),
+        epochq(
+            "run", "cartpole", "--link", url, "--episodes", 12, "--json", *settings, stderr=subprocess.DEVNULL
+        ) as run,
+    ):
+        report = json.load(run.stdout)
+    timing, health = report["timing"], report["health"]
+    fresh = 1 - health["missing_samples"] / timing["ticks"]
+    result = (
+        f"{timing['rate_hz']:.1f} Hz over {timing['ticks']:,} ticks; {fresh:.2%} with a new sample, "
+        f"{1 - timing['unlearned'] / timing['ticks']:.1%} learned from; lag {health['lag_ticks']} ticks"
+    )
+    row(f"Rate held {name}", result, f"{rate_hz} Hz, within 1%", timing["rate_hz"] * fresh >= 0.99 * rate_hz)
+
+
+def main():
+    section(
+        "Links",
+        "An exchange is all that a tick does on the link: a command, a poll and a sample of four sensors, "
+        "with the reward worked out. The peers send one line and get one back, with no checksum and no "
+        "parsing. Each far end is another process. Medians. The rates are of `epochq run` against "
+        "`epochq emulate`.",
+    )
+    with Broker() as broker, tempfile.TemporaryDirectory() as folder:
+        for name, peer, most, (ours, theirs) in (
+            ("over a pty", "pyserial's write and readline", 0.5, race_on_a_pty()),
+            ("over MQTT", "a bare aiomqtt round trip with TCP_NODELAY", 1.25, race_over_a_broker(broker)),
+        ):
+            result = f"{ours:.0f} µs, against {theirs:.0f} µs for {peer}: {ours / theirs:.2f}x"
+            row(f"Exchange {name}", result, f"at most {most}x", ours <= most * theirs)
+        hold("on a pty", f"serial:{folder}/port", 1000, folder)
+        hold("over a local broker", broker.url("rig"), 500, folder)
+
+
+if __name__ == "__main__":
+    main()

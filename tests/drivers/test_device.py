@@ -1,0 +1,185 @@
+"""The device module as it is shipped: copied next to a user's file, and run by CPython or MicroPython."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tty
+
+import pytest
+
+from drivers import device
+from drivers.broker import connect, parse_address
+from drivers.device import frame
+from drivers.link import Link
+from drivers.links import make_link
+from drivers.serial_link import Descriptor
+from drivers.session import Session
+from tests.broker import Broker
+from tests.parts import ROOT, require
+from tests.stand import PATIENT_S, in_event_loop, until
+
+RIG = """
+from epochq_device import Device
+motor = 0.0
+def drive(values):
+    global motor
+    if values[0] != motor:
+        motor = values[0]
+        with open("motor", "a") as log:
+            log.write(str(motor) + " ")
+    if motor == 13:
+        raise RuntimeError("a bug in the user's code")
+device = Device(["echo"], ["motor"], read=lambda: [motor], drive=drive, safe=lambda: drive([0.0]))
+"""
+WIFI = """
+STA_IF = 0
+class WLAN:
+    PM_NONE = 0
+    def __init__(self, interface): self.joined = self.awake = False
+    def active(self, on): pass
+    def disconnect(self): pass
+    def config(self, pm): self.awake = pm == self.PM_NONE
+    def connect(self, name, password): self.joined = self.awake
+    def isconnected(self): return self.joined
+"""
+SERIAL = """
+import sys
+from epochq_device import serve_serial
+from rig import device
+if sys.implementation.name == "micropython":
+    port = open(sys.argv[1], "r+b")
+else:
+    import serial
+    port = serial.Serial(sys.argv[1], timeout=0)
+serve_serial(device, port)
+"""
+
+
+class Board:
+    def __init__(self, python, folder):
+        self.program, self.folder = sys.executable if python == "cpython" else require("micropython"), folder
+        shutil.copy(ROOT / "drivers/device.py", folder / "epochq_device.py")
+        (folder / "rig.py").write_text(RIG)
+        (folder / "motor").touch()
+
+    @contextlib.contextmanager
+    def running(self, main, *arguments):
+        (self.folder / "main.py").write_text(main)
+        with subprocess.Popen([self.program, "main.py", *arguments], cwd=self.folder) as self.process:
+            try:
+                yield
+            finally:
+                self.process.kill()
+
+    def history(self):
+        return [float(word) for word in (self.folder / "motor").read_text().split()]
+
+    async def drives_and_stops(self, session, value, upset, watchdog_s=PATIENT_S):
+        session.watchdog_s = watchdog_s
+        await session.arm()
+        session.command([value])
+        assert (await session.sample()).readings == (value,)
+        upset()
+        await until(lambda: self.history()[-2:] == [value, 0.0])
+
+
+@pytest.fixture(params=["cpython", "micropython"])
+def board(request, tmp_path):
+    return Board(request.param, tmp_path)
+
+
+def esp32_example(board, **settings):
+    (board.folder / "network.py").write_text(WIFI)
+    if board.program == sys.executable:
+        (board.folder / "machine.py").touch()
+    text = (ROOT / "drivers/firmware/esp32/main.py").read_text()
+    for name, value in settings.items():
+        text, count = re.subn(rf"(?m)^{name} = .*$", f"{name} = {value!r}", text)
+        assert count == 1
+    return text
+
+
+@in_event_loop
+async def test_the_esp32_example_over_a_broker(board, monkeypatch):
+    with Broker(login=("me", "secret")) as broker:
+        for name, value in broker.environment.items():
+            monkeypatch.setenv(name, value)
+        main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, USER="me", PASSWORD="secret")
+        session, topic = Session(make_link(broker.url("rig"))), "epochq-link/rig/device"
+        async with connect(parse_address(broker.url())) as other:
+            await other.publish(topic, frame(bytes([device.ESTOP]) + bytes(10)), qos=1, retain=True)
+        with board.running(main):
+            await session.open(30)
+            async with connect(parse_address(broker.url())) as other:
+                await other.publish(topic, b"x" * 3_000_000, qos=1)  # far more than a board's memory
+            session.watchdog_s = 30
+            await session.sample()
+            await board.drives_and_stops(session, 1.0, broker.freeze, watchdog_s=0.4)
+            broker.thaw()
+            await board.drives_and_stops(session, 2.0, broker.start, watchdog_s=600)
+            await session.close()
+            await session.open(30)
+            await board.drives_and_stops(session, 3.0, lambda: session.send(device.STOP), watchdog_s=600)
+            await session.close()
+
+
+@in_event_loop
+async def test_mqtt_with_tls(board, monkeypatch):
+    with Broker(tls=True) as broker:
+        authority = broker.environment["EPOCHQ_MQTT_CA"]
+        monkeypatch.setenv("EPOCHQ_MQTT_CA", authority)
+        main = f"""
+import ssl, sys
+from epochq_device import serve_mqtt
+from rig import device
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+tls.verify_mode = ssl.CERT_REQUIRED
+tls.load_verify_locations(cafile={authority!r})
+serve_mqtt(device, "127.0.0.1", "rig", {broker.port}, tls=tls)
+"""
+        with board.running(main):
+            session = Session(make_link(broker.url("rig")))
+            await session.open(30)
+            await board.drives_and_stops(session, 1.0, broker.kill, watchdog_s=600)
+            await session.close()
+
+
+class NearEnd(Link):
+    """The board opens the pty by name, so the host gets the other end."""
+
+    def __init__(self, fd):
+        self.fd = fd
+
+    async def open(self, received, lost, will=b""):
+        self.pump = Descriptor(self.fd, received, lost)
+
+    def send(self, data):
+        self.pump.send(data)
+
+    async def close(self):
+        self.pump.close()
+
+
+@in_event_loop
+async def test_serial_and_a_bug_in_the_users_code(board):
+    near, far = os.openpty()
+    tty.setraw(far)
+    modes = tty.tcgetattr(far)
+    modes[tty.CC][tty.VMIN] = 0  # as on a board's UART, a read gives what has arrived
+    tty.tcsetattr(far, tty.TCSANOW, modes)
+    os.set_blocking(near, False)
+    with board.running(SERIAL, os.ttyname(far)):
+        session = Session(NearEnd(near))
+        await session.open(30)
+        await board.drives_and_stops(session, 1.0, lambda: None, watchdog_s=0.4)
+        await session.arm()
+        session.command([13.0])
+        assert await asyncio.to_thread(board.process.wait, 30) != 0
+        assert board.history()[-2:] == [13.0, 0.0]
+        await session.close()
+    os.close(near)
+    os.close(far)

@@ -1,0 +1,252 @@
+"""One suite for every link, and then what is special to each."""
+
+import asyncio
+import os
+import struct
+
+import pytest
+import serial
+
+from drivers import device, protocol
+from drivers.broker import connect, parse_address
+from drivers.errors import BadLink, EmergencyStop, LinkError, Refused
+from drivers.faults import Faults
+from drivers.links import make_link
+from drivers.serial_link import SerialLink
+from drivers.session import Session
+from tests.broker import Broker
+from tests.stand import PATIENT_S, Stand, in_event_loop, until
+
+
+class Ends:
+    def __init__(self, url, broker=None, threads=False):
+        self.url, self.broker, self.threads = url, broker, threads
+
+    def session(self, watchdog_s=PATIENT_S):
+        link = SerialLink(self.url[7:], 115_200, threads=True) if self.threads else make_link(self.url)
+        return Session(link, watchdog_s)
+
+
+@pytest.fixture(params=["serial", "serial with threads", "mqtt", "mqtts with a login"])
+def ends(request, tmp_path, monkeypatch):
+    if request.param.startswith("serial"):
+        yield Ends(f"serial:{tmp_path}/a port", threads="threads" in request.param)
+        return
+    secure = "login" in request.param
+    with Broker(tls=secure, login=("me", "secret") if secure else None) as broker:
+        for name, value in broker.environment.items():
+            monkeypatch.setenv(name, value)
+        yield Ends(broker.url("stand"), broker)
+
+
+@pytest.fixture
+def mqtt():
+    with Broker() as broker:
+        yield Ends(broker.url("stand"), broker)
+
+
+@in_event_loop
+async def test_a_whole_episode(ends):
+    async with Stand(ends.url) as stand:
+        async with ends.session() as session:
+            assert (session.welcome.sensors, session.welcome.actuators) == (stand.sensors, ("motor",))
+            session.command([1.0])
+            assert (await session.sample()).state == device.SAFE and stand.driven == []
+            await session.arm()
+            await session.start_reset()
+            await until(lambda: stand.resets)
+            number = session.command([0.5])
+            sample = await session.sample()
+            assert (sample.state, sample.applied, sample.readings[1]) == (device.RUNNING, number, 0.5)
+        assert (stand.motor, stand.device.cause) == (None, device.STOPPED)
+        assert stand.events == ["ready", "armed", "safe"]
+
+
+@in_event_loop
+async def test_the_watchdog_stops_a_device_whose_host_falls_silent(ends):
+    async with Stand(ends.url) as stand, ends.session(0.25) as session:
+        await session.arm()
+        session.command([1.0])
+        await until(lambda: stand.events[-1] == "safe")
+        session.command([1.0])
+        with pytest.raises(LinkError, match="watchdog"):
+            session.require_armed(await session.sample())
+        assert (stand.motor, stand.driven) == (None, [1.0])
+
+
+@in_event_loop
+async def test_the_emergency_stop_stays_latched_until_it_is_released(ends):
+    async with Stand(ends.url) as stand, ends.session() as session:
+        await session.arm()
+        session.command([1.0])
+        await session.sample()
+        stand.button = True
+        await until(lambda: stand.motor is None)
+        with pytest.raises(EmergencyStop, match="still down"):
+            await session.release()
+        stand.button = False
+        with pytest.raises(EmergencyStop, match="latched"):
+            await session.arm()
+        await session.release()
+        assert stand.device.state == device.SAFE
+        await session.arm()
+
+
+@in_event_loop
+async def test_noise_and_oversized_frames_are_survived(ends):
+    async with Stand(ends.url) as stand, ends.session() as session:
+        for junk in (b"ets Jul 29 2019 rst:0x1\r\n", bytes(range(256)), b"\0" + b"x" * 1500, b"y" * 100_000):
+            stand.stand_in.link.send(junk)
+            session.link.send(junk[:1500])
+            assert await session.probe(0.3) or await session.sample()
+        assert session.decoder.rejected >= 3
+
+
+@in_event_loop
+async def test_a_lost_link_is_reported_and_can_be_made_again(ends):
+    async with Stand(ends.url) as stand, ends.session() as session:
+        await session.arm()
+        if ends.broker:
+            ends.broker.start()
+        else:
+            await stand.__aexit__()
+            await stand.__aenter__()
+        with pytest.raises(LinkError, match=r"port is gone|broker was lost"):
+            await session.sample()
+        await session.close()
+        await session.open(20)
+        assert (await session.sample()).cause == device.LINK_LOST
+
+
+@in_event_loop
+async def test_a_silent_device_is_named_and_nothing_is_left_open(ends):
+    async with Stand(ends.url, Faults(loss=1.0)):
+        before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+        with pytest.raises(LinkError, match="device does not answer"):
+            await ends.session().open(0.1, try_bauds=False)
+        assert len(os.listdir("/dev/fd")) == before  # noqa: PTH208
+
+
+@in_event_loop
+async def test_sending_never_waits_for_a_far_end_that_is_not_reading(ends):
+    async with Stand(ends.url), ends.session() as session:
+        if ends.broker:
+            ends.broker.freeze()
+        for _ in range(10_000):  # the stand shares this thread, so it reads none of this
+            session.link.send(bytes(2000))
+        if ends.broker:
+            assert len(session.link._client._client._out_packet) <= 1
+            ends.broker.kill()
+
+
+@in_event_loop
+async def test_another_protocol_version_is_named(ends):
+    async with Stand(ends.url) as stand:
+
+        def from_the_future(data):
+            hellos = device.Decoder().feed(data)
+            return b"".join(device.frame(b"\x81" + hello[1:7] + b"\2") for hello in hellos)
+
+        stand.device.receive = from_the_future
+        with pytest.raises(BadLink, match="protocol version 2"):
+            await ends.session().open()
+
+
+@in_event_loop
+async def test_a_second_controller_cannot_take_over_but_can_press_the_emergency_stop(mqtt):
+    async with Stand(mqtt.url) as stand, mqtt.session() as first:
+        await first.arm()
+        first.command([1.0])
+        async with mqtt.session(0.1) as second:
+            with pytest.raises(Refused, match="another controller"):
+                await second.arm()
+            second.command([-1.0])
+            second.send(device.STOP)
+            await second.sample()
+        assert (await first.sample()).readings[1] == 1.0
+        async with mqtt.session() as second:
+            await second.emergency_stop()
+        assert (stand.motor, stand.device.state) == (None, device.LATCHED)
+
+
+@in_event_loop
+async def test_the_will_stops_the_device_before_its_watchdog(mqtt):
+    async with Stand(mqtt.url) as stand, mqtt.session(600) as session:
+        await session.arm()
+        session.link._client.abandon()
+        await until(lambda: stand.events[-1] == "safe")
+        assert stand.device.cause == device.LINK_LOST
+        await session.close()
+
+
+@in_event_loop
+async def test_a_recorded_or_retained_episode_moves_nothing(mqtt):
+    recorded = []
+    async with Stand(mqtt.url) as stand, connect(parse_address(mqtt.url)) as other:
+        async with mqtt.session() as session:
+            send = session.link.send
+            session.link.send = lambda data: (recorded.append(data), send(data))
+            await session.arm()
+            session.command([1.0])
+        await other.publish("epochq-link/stand/device", b"".join(recorded[:-1]), qos=1)
+        # Even with the ticket that the device now wants:
+        ticket = struct.pack("<IHI", session.welcome.boot, 1, 600_000)
+        arm = protocol.request(device.ARM, 9, 1, session.welcome.time_us, ticket)
+        async with mqtt.session() as session:
+            await session.sample()
+        await stand.__aexit__()
+        await other.publish("epochq-link/stand/device", arm, qos=1, retain=True)
+        await stand.__aenter__()
+        async with mqtt.session() as session:
+            assert session.welcome.state == device.SAFE
+        assert stand.driven == [1.0]
+
+
+@in_event_loop
+async def test_two_devices_with_one_name_are_refused(mqtt):
+    async with Stand(mqtt.url), Stand(mqtt.url):
+        with pytest.raises(BadLink, match="two devices"):
+            async with mqtt.session() as session:
+                for _ in range(100):
+                    await session.hello()
+
+
+@in_event_loop
+async def test_each_fault_of_a_serial_port_has_its_own_line(tmp_path, monkeypatch):
+    async def failure(path, **options):
+        with pytest.raises(LinkError) as raised:
+            await Session(make_link(f"serial:{path}")).open(0.1, **options)
+        return str(raised.value)
+
+    port = tmp_path / "port"
+    assert "no such port" in await failure(port)
+    (tmp_path / "file").touch()
+    assert "not a serial port" in await failure(tmp_path / "file")
+    async with Stand(f"serial:{port}", baud=57_600) as stand:
+        with serial.Serial(str(port), exclusive=True):
+            assert "in use" in await failure(port)
+        assert "wrong baud rate: the device answers at" in await failure(port)
+    async with Stand(f"serial:{port}") as stand:
+        stand.device.receive = lambda _: b"Hello, world\r\n"
+        assert "Hello, world" in await failure(port, try_bauds=False)
+
+        def forbidden(*_):  # root may open anything
+            raise PermissionError(13, "Permission denied")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "open", forbidden)
+            assert "no permission" in await failure(port)
+
+
+def test_a_pty_never_replaces_a_file(tmp_path):
+    (tmp_path / "port").write_text("mine")
+    with pytest.raises(BadLink, match="File exists"):
+        asyncio.run(Stand(f"serial:{tmp_path}/port").stand_in.serve())
+    assert (tmp_path / "port").read_text() == "mine"
+
+
+@pytest.mark.parametrize("url", ["", "serial:", "/dev/ttyACM0", "tcp://me:secret@pi", "mqtt://pi"])
+def test_a_bad_link_string_is_refused(url):
+    with pytest.raises(BadLink) as refusal:
+        make_link(url)
+    assert "secret" not in str(refusal.value)
