@@ -1,12 +1,17 @@
 """CSV, NPZ and MCAP, and what every export promises about files."""
 
 import csv
+import io
 import json
 import shutil
 
 import numpy as np
 import pytest
-from mcap.reader import make_reader
+import zstandard
+from mcap.data_stream import ReadDataStream
+from mcap.opcode import Opcode
+from mcap.reader import NonSeekingReader, make_reader
+from mcap.records import Chunk, Message, MessageIndex
 
 import epochq
 from epochq import BadInput
@@ -78,6 +83,29 @@ def test_mcap_holds_ticks_and_episodes(tmp_path, run):
     assert episodes == epochq.open_run(run).episodes
     with (tmp_path / "all.mcap").open("rb") as file:
         assert make_reader(file).get_summary().statistics.message_count == len(expected["step"]) + 12
+
+
+def test_mcaps_indexes_point_where_they_say(tmp_path, run):
+    """Foxglove seeks by them; the Python reader does not."""
+    export(run, tmp_path / "all.mcap")
+    data = (tmp_path / "all.mcap").read_bytes()
+    reader, found = make_reader(io.BytesIO(data)), 0
+    assert json.loads(next(reader.iter_metadata()).metadata["run.json"])["plant"] == "cartpole"
+
+    def record(kind, within, offset):
+        assert within[offset] == kind
+        return ReadDataStream(io.BytesIO(within[offset + 9 :]))
+
+    for index in reader.get_summary().chunk_indexes:
+        inside = zstandard.decompress(Chunk.read(record(Opcode.CHUNK, data, index.chunk_start_offset)).data)
+        [(channel, offset)] = index.message_index_offsets.items()
+        assert offset == index.chunk_start_offset + index.chunk_length
+        for time, place in MessageIndex.read(record(Opcode.MESSAGE_INDEX, data, offset)).records:
+            message = Message.read(record(Opcode.MESSAGE, inside, place), 22)
+            assert (message.channel_id, message.log_time) == (channel, time)
+            assert index.message_start_time <= time <= index.message_end_time
+            found += 1
+    assert found == len(list(NonSeekingReader(io.BytesIO(data), validate_crcs=True).iter_messages()))
 
 
 def test_names_stay_names(tmp_path):
