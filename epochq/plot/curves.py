@@ -60,7 +60,7 @@ def draw_sweeps(axes: Axes, sweep_s: NDArray[Any]) -> None:
 
 
 def draw_periods(axes: Axes, survey: Survey, rate_hz: float) -> None:
-    dress(axes, f"Period error at {rate_hz:g} Hz", "error", "ticks with a larger error")
+    dress(axes, f"Period error at {rate_hz:g} Hz", "error", "ticks above it")
     total = int(survey.errors.sum())
     if not total:
         return say(axes, "no ticks are logged")

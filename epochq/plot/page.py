@@ -1,4 +1,4 @@
-"""The page: learning above, and the policy below."""
+"""Lays the panels out on one page."""
 
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -14,16 +14,22 @@ def draw_page(run: SavedRun) -> Figure:
     manifest, episodes, survey = run.manifest, run.episode_rows, Survey(run)
     figure = Figure(figsize=(13, 8.2), dpi=120, layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
     figure.suptitle(plain(_title(run)), x=0.012, ha="left", fontsize=14, color=INK)
-    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 4)).flat
-    rewards, steps, sweeps = above.subplots(1, 3)
+    if run.layout:  # a map wants the page's whole height
+        curves, policy = figure.subfigures(1, 2, squeeze=False, width_ratios=(2, 3)).flat
+        rewards, steps, sweeps, *periods = curves.subplots(3 + manifest.realtime, 1)
+    else:
+        curves, policy = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 4)).flat
+        rewards, steps, sweeps, *periods = curves.subplots(1, 3)
+        if manifest.realtime:
+            policy, corner = policy.subfigures(1, 2, squeeze=False, width_ratios=(2, 1)).flat
+            periods = [corner.subplots()]
     faults = episodes["outcome"] == b"fault"
     draw_episodes(rewards, "Reward per episode", episodes["reward"], faults, BLUE)
     draw_episodes(steps, "Steps per episode", episodes["steps"], faults, BLUE)
     draw_sweeps(sweeps, episodes["sweep_s"])
-    if manifest.realtime:
-        below, corner = below.subfigures(1, 2, squeeze=False, width_ratios=(2, 1)).flat
-        draw_periods(corner.subplots(), survey, manifest.rate_hz)
-    draw_policy(below, run, survey.readings)
+    for axes in periods:
+        draw_periods(axes, survey, manifest.rate_hz)
+    draw_policy(policy, run, survey.readings)
     return figure
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
@@ -18,7 +19,8 @@ from plants.maps import GOAL, MOVES, PIT, START, WALL
 
 _VALUES = colormaps["YlGnBu"].with_extremes(bad=UNKNOWN)
 _FEW_ACTIONS = (BLUE, ORANGE, "#3d9b63", RED, "#8a63b8", "#8c6239", "#d873b0", "#22a7b8", "#b5b02a", INK)
-_MOST_ARROWS = 4000
+_MAP_POINTS = 470
+_MOST_ARROWS = 5000
 _MOST_MARKS = 500
 _MOST_STATES = 20_000
 
@@ -48,7 +50,7 @@ def _draw_map(axes: Axes, run: SavedRun) -> None:
     image = axes.imshow(values, cmap=_VALUES, interpolation=crisp)
     walls = np.ma.masked_where(cells != WALL.encode(), np.zeros(cells.shape, np.uint8))
     axes.imshow(walls, cmap=ListedColormap(["#4b5563"]), interpolation=crisp)
-    cell_points = min(620 / cells.shape[1], 260 / cells.shape[0])
+    cell_points = _MAP_POINTS / max(cells.shape)
     if known.any():
         _colour_bar(axes, image, "value")
     if 0 < known.sum() <= _MOST_ARROWS and cell_points > 3:
@@ -173,7 +175,8 @@ def _action_bar(axes: Axes, shown: ScalarMappable, run: SavedRun) -> None:
 
 
 def _colour_bar(axes: Axes, shown: ScalarMappable, label: str = "") -> Axes:
-    bar = axes.figure.colorbar(shown, ax=axes, pad=0.02, aspect=25).ax
+    narrow = not isinstance(shown, PathCollection)
+    bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.03 if narrow else 0.012, 1))).ax
     bar.spines[:].set_visible(False)
     bar.tick_params(length=0, labelsize=9, labelcolor=GREY)
     bar.set_ylabel(label, color=GREY)

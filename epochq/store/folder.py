@@ -27,8 +27,6 @@ from epochq.store.ticklog import TickLog
 
 log = logging.getLogger("epochq")
 
-_MOST_CUT_SHORT = 2  # the episode under way, and one more if its checkpoint is damaged
-
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -113,15 +111,16 @@ class RunFolder:
         if not checkpoint.manifest.realtime:
             return []
         first = len(checkpoint.history) + 1
-        steps, rewards = [0] * _MOST_CUT_SHORT, [0.0] * _MOST_CUT_SHORT
-        count = 0
+        later: list[Episode] = []
         with self.tick_log(checkpoint.manifest).snapshot() as ticks:
             for rows in ticks.chunks(from_episode=first):
-                for index in range(_MOST_CUT_SHORT):
-                    if len(own := rows[rows["episode"] == first + index]):
-                        count, steps[index] = index + 1, int(own["step"][-1])
-                        rewards[index] += float(own["reward"].sum())
-        return [Episode(steps[index], rewards[index], "fault") for index in range(count)]
+                for number in np.unique(rows["episode"]).tolist():
+                    if first <= number <= first + len(ticks):  # any other is a damaged record
+                        later += [Episode(0, 0.0, "fault") for _ in range(first + len(later), number + 1)]
+                        own, episode = rows[rows["episode"] == number], later[number - first]
+                        episode.steps = int(own["step"][-1])
+                        episode.reward += float(own["reward"].sum())
+        return later
 
     def save(self, checkpoint: Checkpoint) -> int:
         """Returns its size. At no moment is the newest whole checkpoint at risk."""

@@ -114,8 +114,11 @@ class Resumed(Origin):
             self._refuse(["it was simulated"], "; --from starts a run on the robot from its learning")
         # Telemetry can let others start motion, so it is on only when it is asked for.
         stored = {name: table for name, table in old.settings.items() if name != "telemetry"}
+        config = _on_top_of(config, stored, self._folder.path)
+        # The stored task is whole, with its preset already applied.
+        task = {key: value for key, value in config.task.items() if key != "preset"}
         return Request(
-            _on_top_of(config, stored, self._folder.path),
+            Config(config.tables | {"task": task}, config.folder),
             request.label,
             old.episodes if request.episodes is None else request.episodes,
             seed,
@@ -134,8 +137,9 @@ class Resumed(Origin):
             for change in changes(old.settings[table], manifest.settings[table], f"{table}."):
                 log.info("%s", change)
         self._checkpoint.give(learner.load, self._folder.path)
+        settings = manifest.settings | {"task": old.settings["task"]}
         # A run that learns can be tried out frozen, and then go on learning.
-        return manifest.model_copy(update={"frozen": old.frozen})
+        return manifest.model_copy(update={"frozen": old.frozen, "settings": settings})
 
     def rewind(self, run: Run) -> History:
         checkpoint, folder = self._checkpoint, self._folder

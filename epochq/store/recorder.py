@@ -37,7 +37,7 @@ class Recorder(Observer):
         self._list = EpisodeList(folder.table)
         self._writer: TickWriter | None = None
         self._fault: StorageFault | None = None
-        self._position = self._checkpoint_bytes = 0
+        self._position = self._checkpoint_bytes = self._saved = 0
         self._due = self._rested = 0.0
         self._flushing = threading.Lock()
         self._over = threading.Event()
@@ -96,6 +96,8 @@ class Recorder(Observer):
             self._folder.clear()  # nothing happened, so the same command can be tried again
         elif run.clock or (not self._fault and (run.resumable or isinstance(error, PlantFault))):
             self._save(run)
+        elif len(run.episodes) > self._saved:
+            log.warning("saved up to episode %d; --resume repeats the later ones exactly", self._saved)
         if self._fault:
             raise self._fault
 
@@ -123,6 +125,7 @@ class Recorder(Observer):
                     learner.save(),
                 )
             )
+        self._saved = len(run.episodes)
         try:
             self._list.update(run.episodes)
         except OSError as error:  # such as a spreadsheet holding it open

@@ -107,31 +107,37 @@ class TickWriter:
         self._rows = deque(path.stat().st_size // self._size for path in self._paths)
         self._total = sum(self._rows)
         self._file: IO[bytes] | None = None
+        self._make_room(0)  # so that the first append is as light as the rest
 
     def append(self, rows: NDArray[Any]) -> None:
         self.dropped_oldest |= len(rows) > self._max_rows
         rows = rows[-self._max_rows :]
         while len(rows):
-            if not self._rows or self._rows[-1] >= self._file_rows:
-                self._start_file()
-            count = min(len(rows), self._file_rows - self._rows[-1])
-            while self._total + count > self._max_rows:
-                self._paths.popleft().unlink(missing_ok=True)
-                self._total -= self._rows.popleft()
-                self.dropped_oldest = True
-            self._file = self._file or self._paths[-1].open("ab", buffering=0)
+            file, count = self._make_room(len(rows))
             data, rows = rows[:count].view(np.uint8).data, rows[count:]
             while data:
-                data = data[self._file.write(data) :]
+                data = data[file.write(data) :]
             self._rows[-1] += count
             self._total += count
             if self._durable:
-                sync(self._file)
+                sync(file)
 
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
             file.close()
+
+    def _make_room(self, wanted: int) -> tuple[IO[bytes], int]:
+        """The file to append to, and how many of the rows it can take."""
+        if not self._rows or self._rows[-1] >= self._file_rows:
+            self._start_file()
+        count = min(wanted, self._file_rows - self._rows[-1])
+        while self._total + count > self._max_rows:
+            self._paths.popleft().unlink(missing_ok=True)
+            self._total -= self._rows.popleft()
+            self.dropped_oldest = True
+        self._file = self._file or self._paths[-1].open("ab", buffering=0)
+        return self._file, count
 
     def _start_file(self) -> None:
         self.close()

@@ -93,6 +93,18 @@ def test_kill_under_the_real_clock(tmp_path):
     assert [e.outcome for e in result.episodes] == ["terminated", "fault", "fault", "terminated"]
 
 
+def test_an_old_checkpoint_costs_no_real_tick(tmp_path):
+    epochq.train(Counter(3), 1, realtime=True, out=tmp_path)
+    old = (tmp_path / "checkpoint.npz").read_bytes()
+    epochq.train(Counter(3), 5, out=tmp_path, resume=True)
+    (tmp_path / "checkpoint.npz").write_bytes(old)
+    with (tmp_path / "ticks/00000001.bin").open("ab") as file:
+        file.write(b"\xff" * 200)
+    episodes = epochq.train(Counter(3), 5, out=tmp_path, resume=True).episodes
+    assert [(e.steps, e.outcome) for e in episodes] == [(3, "truncated")] + [(3, "fault")] * 4
+    assert len(epochq.open_run(tmp_path).ticks()) == 20
+
+
 @pytest.mark.parametrize("limit", [1000, 200_000])
 def test_a_full_disk_under_the_virtual_clock(tmp_path, limit):
     resource = pytest.importorskip("resource")

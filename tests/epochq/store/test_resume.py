@@ -45,7 +45,8 @@ def test_a_run_in_pieces_equals_the_run_in_one(tmp_path, plant, settings):
     whole, pieces = tmp_path / "whole", tmp_path / "pieces"
     epochq.train(plant, 16, 7, settings=settings, out=whole)
     epochq.train(plant, 2, 7, settings=settings, out=pieces, resume=True)
-    session = Session(plant, episodes=16, out=pieces, resume=True)
+    epochq.train(plant, 3, out=pieces, resume=True)
+    session = Session(plant, episodes=16, settings=settings, out=pieces, resume=True)
     session.run.observers.append(Interrupt(9))
     with pytest.raises(Stopped):
         session.execute_blocking()
@@ -77,6 +78,24 @@ def test_a_checkpoint_from_the_middle_of_a_sweep_resumes_exactly(tmp_path, monke
     monkeypatch.undo()
     epochq.train(tmp_path / "hall.txt", out=tmp_path / "cut", resume=True)
     epochq.train(tmp_path / "hall.txt", 4, settings=SLIPPERY, out=tmp_path / "whole")
+    assert fingerprint(tmp_path / "cut") == fingerprint(tmp_path / "whole")
+
+
+def test_ctrl_c_within_an_episode_says_what_is_saved(tmp_path, monkeypatch, caplog):
+    class Interrupted(Counter):
+        def step(self, action):
+            if (self.context.episodes, self.steps) == (3, 10):
+                signal.raise_signal(signal.SIGINT)
+            return super().step(action)
+
+    monkeypatch.setattr(recorder, "_VIRTUAL_CHECKPOINT_S", 1000)
+    plant = Interrupted(10_000)
+    plant.label = "Counter"
+    with pytest.raises(KeyboardInterrupt):
+        epochq.train(plant, 5, out=tmp_path / "cut")
+    assert "saved up to episode 0" in caplog.text
+    epochq.train(Counter(10_000), out=tmp_path / "cut", resume=True)
+    epochq.train(Counter(10_000), 5, out=tmp_path / "whole")
     assert fingerprint(tmp_path / "cut") == fingerprint(tmp_path / "whole")
 
 
@@ -137,6 +156,7 @@ def cartpole(tmp_path_factory):
         ("cartpole", {"settings": {"learner.gamma": 0.8}}, "learner.gamma was 0.9 and is now 0.8"),
         ("cartpole", {"settings": {"plant.pole_mass": 0.2}}, "plant.pole_mass was 0.1 and is now 0.2"),
         ("cartpole", {"settings": {"loop.rate_hz": 100}}, "rate_hz was 50.0 and is now 100.0"),
+        ("cartpole", {"settings": {"task.preset": "barto"}}, "task.preset was unset and is now barto"),
         ("cartpole", {"link": "serial:nowhere"}, "it was simulated"),
     ],
 )
