@@ -75,7 +75,7 @@ def child(job, argument):
     process = multiprocessing.get_context("fork").Process(target=job, args=[argument])
     process.start()
     try:
-        yield
+        yield process
     finally:
         process.kill()
         process.join()

@@ -64,16 +64,29 @@ def parse_address(url: str) -> Address:
 class Client(aiomqtt.Client):
     """Good for one connection. Use `connect`."""
 
+    _connecting = _abandoned = False
+
     def abandon(self) -> None:
         """Close the socket without a goodbye. aiomqtt leaves it open after a failed or cancelled connect."""
-        self._client._sock_close()
+        self._abandoned = True
+        if not self._connecting:
+            self._client._sock_close()
         for future in (self._connected, self._disconnected):
             if future.done() and not future.cancelled():
                 future.exception()  # or asyncio reports it as never retrieved
 
     def _client_connect(self) -> None:
-        self._client.connect_timeout = self.timeout
-        super()._client_connect()
+        """In a thread, which outlives a cancelled connect and may yet succeed."""
+        self._connecting, self._client.connect_timeout = True, self.timeout
+        try:
+            super()._client_connect()
+        finally:
+            self._loop.call_soon_threadsafe(self._connect_ended)
+
+    def _connect_ended(self) -> None:
+        self._connecting = False
+        if self._abandoned:
+            self.abandon()
 
 
 @contextlib.asynccontextmanager
@@ -91,7 +104,7 @@ async def connect(
     With `largest`, MQTT 5 is spoken and the broker withholds packets of more bytes. If an exception leaves
     the block there is no goodbye, so the broker sends the will; an `MqttError` becomes a `LinkError`.
     """
-    options.setdefault("keepalive", 10)
+    options.setdefault("keepalive", 5)
     if largest:
         limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         limits.MaximumPacketSize = largest

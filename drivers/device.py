@@ -292,7 +292,7 @@ def serve_mqtt(
             device.disarm(LINK_LOST)
             if str(error) != said:
                 said = str(error)
-                print("epochq: no link to the broker:", said)
+                print("epochq: safe, and connecting again after this error:", said)
         finally:
             device.disarm(LINK_LOST)
             broker.close()

@@ -14,6 +14,8 @@ class Link(ABC):
 
     silence = "is it powered, and running the epochq firmware?"
     """What to suspect when nothing answers."""
+    shared = False
+    """Other hosts can reach the device meanwhile."""
 
     @abstractmethod
     async def open(self, received: Received, lost: Lost, will: bytes = b"") -> None:

@@ -54,6 +54,8 @@ class _DirectClient(Client):
 
 
 class MqttLink(Link):
+    shared = True
+
     def __init__(self, address: Address, *, as_device: bool = False) -> None:
         if not address.name:
             raise BadLink(f"{address}: a link needs the device's name too, as {address}/NAME")

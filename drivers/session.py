@@ -16,6 +16,8 @@ from drivers.protocol import Sample, Welcome
 DEFAULT_WATCHDOG_S = device.DEFAULT_WATCHDOG_MS / 1000
 CONNECT_S = 4.0  # opening its port reboots an Uno, which takes up to two seconds
 
+_ARM_TRIES = 3
+_BETWEEN_EPISODES_S = 0.15
 _REMEMBERED = 4096
 _CAUSES = {
     device.BOOTED: "the device rebooted",
@@ -48,6 +50,7 @@ class Session:
         self._host = self._number = self._heard = self._wanted = self._stamp = self._sensors = 0
         self._waiter: asyncio.Future[None] | None = None
         self._greeted = self._may_be_armed = False
+        self._newcomer = True
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -95,19 +98,15 @@ class Session:
     async def arm(self) -> Sample:
         """Take control. From now on, `sample` or `command` must be called well within `watchdog_s`."""
         await self.stop()
-        deadline = perf_counter() + 2 * self.watchdog_s + 0.5
-        while True:
-            state = (await self.hello()).state
-            if state == device.SAFE:
-                self._may_be_armed = True
-                await self._insist(device.ARM, protocol.ticket(self.welcome, self.watchdog_s))
-                state = self.samples[-1].state
-                if state == device.ARMED:
-                    return self.samples[-1]
-            # A host that has just died, or our own last connection, owns it until the watchdog fires.
-            if state == device.LATCHED or perf_counter() > deadline:
-                raise self._refusal(state)
-            await asyncio.sleep(0.02)
+        for _ in range(_ARM_TRIES):
+            await self._await_vacancy()
+            self._may_be_armed = True
+            await self._insist(device.ARM, protocol.ticket(self.welcome, self.watchdog_s))
+            if self.samples[-1].state != device.SAFE:
+                self.require_armed(self.samples[-1])
+                self._newcomer = False
+                return self.samples[-1]
+        raise self._refusal(device.SAFE)
 
     async def start_reset(self) -> Sample:
         """Begin the device's own reset. It is over when a sample's state is RUNNING."""
@@ -179,6 +178,25 @@ class Session:
         if self._heard == self._number:
             return 0.0
         return perf_counter() - self._sent_at[(self._heard % 0xFFFF + 1) % _REMEMBERED]
+
+    async def _await_vacancy(self) -> None:
+        """Outwait an owner that has died. A living one is left alone, even between its episodes."""
+        first = latest = await self.hello()
+        began = perf_counter()
+        while latest.state != device.LATCHED and (latest.turn == first.turn or latest.boot != first.boot):
+            waited_s = perf_counter() - began
+            if latest.state == device.SAFE:
+                if not (self._newcomer and self.link.shared) or (await self.sample()).cause != device.STOPPED:
+                    return
+                if first.state != device.SAFE:
+                    break
+                if waited_s > _BETWEEN_EPISODES_S:
+                    return
+            elif waited_s > 2 * self.watchdog_s + 0.5:
+                break
+            await asyncio.sleep(0.02)
+            latest = await self.hello()
+        raise self._refusal(device.LATCHED if latest.state == device.LATCHED else device.BUSY)
 
     async def _ask(self, kind: int, body: bytes, timeout_s: float, retry_s: float) -> bool:
         first = self.send(kind, body)
@@ -260,7 +278,7 @@ class Session:
     async def _explain_silence(self, try_bauds: bool) -> LinkError:
         noise = self.decoder.unfinished or self.decoder.noise
         for baud in self.link.other_bauds() if try_bauds else ():
-            if await self._ask(device.HELLO, b"", 0.05 + 600 / baud, 0.05):
+            if await self._ask(device.HELLO, b"", 0.1 + 600 / baud, 0.05):
                 return BadLink(
                     f"{self.link}: wrong baud rate: the device answers at {baud}; set link.baud={baud}"
                 )

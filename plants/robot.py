@@ -112,7 +112,7 @@ class Robot(Plant):
         readings = [sample.readings[column] for column in self._columns]
         if not math.isfinite(sum(readings)):
             self._pacer = None
-            raise EpisodeFault(f"a sensor failed: {self.task.start_problem(readings)}")
+            raise EpisodeFault(f"a sensor failed: {self.task.hazard(readings)}")
         step.observation, step.applied, step.stale = readings, pacer.applied, not pacer.sound
         action = self._action if pacer.applied is None else pacer.applied
         step.reward, step.terminated = self.task.judge(readings, action)

@@ -21,17 +21,16 @@ def emulate(
     as_json: JsonOption = False,
 ) -> None:
     """Be a simulated device on a real link. serial:PATH makes a pty, and links PATH to it."""
-    import asyncio
     import json
     import logging
-    import signal
     import time
 
-    from controller.errors import BadInput, Stopped
+    from controller.errors import BadInput
     from drivers.faults import Faults
     from drivers.links import make_link
     from epochq.catalog import rig_for
     from epochq.config import load_config
+    from epochq.interruptible import run_until_signal
     from plants.emulator import Emulator
     from plants.link_table import link_errors, link_table
 
@@ -55,24 +54,7 @@ def emulate(
         else:
             logging.getLogger("epochq").info("%s", f"ready on {end}" if event == "ready" else event)
 
-    async def serve() -> Stopped:
-        loop, caught = asyncio.get_running_loop(), []
-        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, manual=table.reset == "manual")
-        serving = asyncio.create_task(emulator.stand_in.serve())
-
-        def stop(number: int, _: object) -> None:
-            caught.append(number)
-            if len(caught) == 1:
-                loop.call_soon_threadsafe(serving.cancel)
-
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), stop)
-        await asyncio.wait([serving])
-        if not serving.cancelled():
-            serving.result()
-        return Stopped(f"stopped by {signal.Signals(caught[0]).name}", caught[0])
-
     with link_errors():
         end = make_link(table.url, table.baud, as_device=True)
-        raise asyncio.run(serve())
+        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, manual=table.reset == "manual")
+        run_until_signal(emulator.stand_in.serve())

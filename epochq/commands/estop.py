@@ -13,10 +13,9 @@ def estop(
     settings: SetOption = None,
 ) -> None:
     """Latch a device's emergency stop, whoever controls it."""
-    import asyncio
-
     from drivers.links import make_link
     from drivers.session import Session
+    from epochq.interruptible import run_until_signal
     from plants.link_table import link_errors, link_table
 
     values = {key.removeprefix("link."): value for key, value in parse_settings(settings).items()}
@@ -27,5 +26,5 @@ def estop(
             await (session.release() if release else session.emergency_stop())
 
     with link_errors():
-        asyncio.run(press())
+        run_until_signal(press())
     print("released" if release else "latched")

@@ -1,10 +1,12 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from drivers.broker import Address, connect, parse_address
 from drivers.errors import BadLink, LinkError
 from tests.broker import Broker
+from tests.stand import in_event_loop, until
 
 
 def visit(url, **options):
@@ -68,3 +70,16 @@ def test_each_failure_to_connect_has_its_own_line():
         broker.kill()
         with pytest.raises(LinkError, match="no broker is listening"):
             visit(broker.url())
+
+
+@in_event_loop
+async def test_a_connection_that_succeeds_after_its_deadline_is_closed(monkeypatch):
+    with Broker(tls=True) as broker:
+        monkeypatch.setenv("EPOCHQ_MQTT_CA", broker.environment["EPOCHQ_MQTT_CA"])
+        before = set(Path("/dev/fd").iterdir())
+        broker.freeze()
+        with pytest.raises(LinkError, match="does not answer"):
+            async with connect(parse_address(broker.url()), timeout_s=0.1):
+                pass
+        broker.thaw()
+        await until(lambda: len(set(Path("/dev/fd").iterdir())) <= len(before))

@@ -170,6 +170,25 @@ async def test_a_second_controller_cannot_take_over_but_can_press_the_emergency_
 
 
 @in_event_loop
+async def test_a_second_controller_does_not_slip_in_between_episodes(mqtt):
+    async with Stand(mqtt.url), mqtt.session() as first, mqtt.session() as second:
+        await first.arm()
+        intruding = asyncio.create_task(second.arm())
+        await until(lambda: second.welcome.state == device.BUSY)
+        await first.stop()
+        with pytest.raises(Refused, match="another controller"):
+            await intruding
+        await first.arm()
+
+
+@in_event_loop
+async def test_a_dead_controller_is_outwaited(mqtt):
+    async with Stand(mqtt.url), mqtt.session(0.3) as first, mqtt.session() as second:
+        await first.arm()
+        assert (await second.arm()).cause == device.WATCHDOG
+
+
+@in_event_loop
 async def test_the_will_stops_the_device_before_its_watchdog(mqtt):
     async with Stand(mqtt.url) as stand, mqtt.session(600) as session:
         await session.arm()

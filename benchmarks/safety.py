@@ -1,0 +1,167 @@
+"""How soon a device is safe after each kind of failure, and learning in real time over each link."""
+
+import argparse
+import contextlib
+import json
+import logging
+import multiprocessing
+import os
+import random
+import select
+import signal
+import statistics
+import tempfile
+import time
+import tty
+from concurrent.futures import ProcessPoolExecutor
+
+import epochq
+from benchmarks.links import child
+from benchmarks.report import row, section
+from controller.errors import EpochqError, Stopped
+from controller.loop import Observer
+from epochq.session import Session
+from tests.processes import emulator
+from tests.stand import link_url
+
+LINKS = {"serial": "a pty", "mqtt": "MQTT"}
+SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL", "SIGSTOP")
+FAILURES = {"serial": (*SIGNALS, "pulled cable"), "mqtt": (*SIGNALS, "killed broker", "frozen broker")}
+# No pole can pass these limits, so only the failure ends an episode.
+ENDLESS = {"learner.name": "q"} | {
+    f"task.sensors.{name}.{key}": [-bound, bound]
+    for name in ("position", "angle")
+    for key, bound in (("limits", 1e6), ("range", 1.0))
+}
+POOR = [word for kind in ("loss", "corrupt", "repeat", "reorder") for word in (f"--{kind}", 0.05)]
+MOST_EPISODES = 20
+
+
+def drive(url):
+    logging.disable()
+    with contextlib.suppress(EpochqError):
+        epochq.train("cartpole", episodes=1, link=url, settings=ENDLESS)
+
+
+def relay(ends):
+    while True:
+        for end in select.select(ends, [], [])[0]:
+            os.write(ends[end == ends[0]], os.read(end, 4096))
+
+
+@contextlib.contextmanager
+def cable(url):
+    """Yields the host's end of a cable to the device's pty, and the process whose death pulls it."""
+    near, far = os.openpty()
+    tty.setraw(far)
+    device = os.open(url.removeprefix("serial:"), os.O_RDWR | os.O_NOCTTY)
+    with child(relay, (near, device)) as process:
+        os.close(near)
+        os.close(device)
+        yield f"serial:{os.ttyname(far)}", process
+    os.close(far)
+
+
+def time_of(rig, event):
+    line = json.loads(rig.stdout.readline())
+    assert line["event"] == event, line
+    return line["time"]
+
+
+def one_try(failure, url, broker, rig):
+    """Seconds from the failure, at a random moment of an episode, until the device is safe."""
+    with contextlib.ExitStack() as stack:
+        if failure == "pulled cable":
+            url, wire = stack.enter_context(cable(url))
+        host = stack.enter_context(child(drive, url))
+        time_of(rig, "armed")
+        time.sleep(random.uniform(0.03, 0.05))
+        began = time.time()
+        if failure in SIGNALS:
+            os.kill(host.pid, getattr(signal, failure))
+        elif failure == "pulled cable":
+            wire.kill()
+        elif failure == "killed broker":
+            stack.callback(broker.start)
+            broker.process.kill()
+        else:
+            stack.callback(broker.thaw)
+            broker.freeze()
+        taken = time_of(rig, "safe") - began
+        host.kill()
+    return taken if taken > 0 else one_try(failure, url, broker, rig)  # it had stopped for another reason
+
+
+def failures(kind, tries):
+    epochq.train("cartpole", episodes=1, settings={"learner.name": "q"})  # so that each fork starts warm
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        link_url(kind, folder) as (url, broker),
+        emulator(url, "--set", "plant.reset_s=0") as rig,
+    ):
+        return {name: [one_try(name, url, broker, rig) for _ in range(tries)] for name in FAILURES[kind]}
+
+
+class UntilBalanced(Observer):
+    def episode_ended(self, run):
+        if balanced(run.episodes):
+            run.abort(Stopped("balanced"))
+
+
+def balanced(episodes):
+    return [episode.outcome for episode in episodes[-3:]] == ["truncated"] * 3
+
+
+def learn(kind, options, seed):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        link_url(kind, folder) as (url, _),
+        emulator(url, "--seed", seed, *options),
+    ):
+        settings = {"loop.max_steps": 500}
+        session = Session("cartpole", episodes=MOST_EPISODES, seed=seed, link=url, settings=settings)
+        session.run.observers.append(UntilBalanced())
+        with contextlib.suppress(Stopped):
+            session.execute_blocking()
+    return session.run.episodes, session.run.timing()
+
+
+def report_failures(pool, tries):
+    for kind, results in zip(LINKS, pool.map(failures, LINKS, [tries] * 2), strict=True):
+        for failure, seconds in results.items():
+            speaks = failure in ("SIGINT", "SIGTERM")
+            limit, target = (0.05, "at once (50 ms)") if speaks else (0.15, "150 ms")
+            result = f"median {statistics.median(seconds) * 1e3:.1f} ms, worst {max(seconds) * 1e3:.1f} ms"
+            row(f"Safe after {failure}, over {LINKS[kind]}", result, target, max(seconds) <= limit)
+
+
+def report_learning(pool, seed):
+    for label, options in (("", []), (", with 5% each lost, corrupted, repeated and reordered", POOR)):
+        results = pool.map(learn, LINKS, [options] * 2, [seed] * 2)
+        for name, (episodes, timing) in zip(LINKS.values(), results, strict=True):
+            falls, faults = (sum(e.outcome == end for e in episodes) for end in ("terminated", "fault"))
+            result = f"{falls} falls" if balanced(episodes) else f"not balanced after {falls} falls"
+            result += f"; {faults} faults; {1 - timing.unlearned / timing.ticks:.0%} of ticks learned from"
+            target, met = ("the run goes on", True) if options else ("at most 8 falls", falls <= 8)
+            row(f"Cart-pole from nothing over {name}{label}", result, target, met and balanced(episodes))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tries", type=int, default=100, help="for each kind of failure; 0 skips them")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    section(
+        "Safety, and learning over a link",
+        f"The device is `epochq emulate cartpole`, at 50 Hz. Each failure is tried {arguments.tries} times, "
+        "at a random moment of an episode. Falls are counted until three 500-tick episodes in a row, in real "
+        "time.",
+    )
+    with ProcessPoolExecutor(len(LINKS), multiprocessing.get_context("spawn")) as pool:
+        if arguments.tries:
+            report_failures(pool, arguments.tries)
+        report_learning(pool, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,258 @@
+"""A long run over each link, with telemetry, a run folder and random faults. Exits 1 if a check fails."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import multiprocessing
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+
+from benchmarks.report import row, section
+from drivers.faults import NO_FAULTS, Faults
+from drivers.links import make_link
+from epochq.store.folder import open_run
+from plants.continuous import load_rig
+from plants.emulator import Emulator
+from tests.broker import Broker
+from tests.processes import epochq
+from tests.stand import until
+
+SAFE_S, RECOVERY_S, MOST_GROWTH_MB = 0.15, 30, 10
+POOR, CUT = Faults(0.001, 0.002, 0.05, 0.05, 0.05, 0.05), Faults(loss=1.0)
+
+
+@dataclass
+class Findings:
+    faults: Counter = field(default_factory=Counter)
+    safe_s: list = field(default_factory=list)
+    recovery_s: list = field(default_factory=list)
+    usage: list = field(default_factory=list)
+    """(megabytes, open files) of the host, from the time that it is no longer killed."""
+    driven: int = 0
+    """Episodes in which the device was given a command."""
+    saved: int = 0
+    reported: int = 0
+    ticks: int = 0
+
+
+class Rig(Emulator):
+    """Counts the episodes that really moved it."""
+
+    moving, driven = False, 0
+
+    def _drive(self, values):
+        self.driven += not self.moving
+        self.moving = True
+        super()._drive(values)
+
+    def _safe(self):
+        self.moving = False
+        super()._safe()
+
+
+class Soak:
+    def __init__(self, kind, folder, broker, stack, seed):
+        self.kind, self.folder, self.broker, self.stack = kind, Path(folder), broker, stack
+        self.url = broker.url("soak") if kind == "mqtt" else f"serial:{folder}/port"
+        plant = load_rig("cartpole", {"noise": 1, "reset_s": 0.3}, {}, folder=self.folder)
+        self.rig = Rig(plant, make_link(self.url, as_device=True), len, seed=seed)
+        self.rng, self.found = random.Random(seed), Findings()
+
+    async def run(self, seconds):
+        began = perf_counter()
+        self.plug_in()
+        await asyncio.sleep(0.2)
+        self.start_host()
+        await until(lambda: self.rig.moving, 120)
+        faults = [
+            self.poor,
+            self.cut,
+            self.deaf,
+            self.reboot,
+            self.suspend,
+            self.kill_broker,
+            self.freeze_broker,
+        ]
+        faults += [self.unplug] * (self.kind == "serial")
+        while (share := (perf_counter() - began) / seconds) < 1:
+            await asyncio.sleep(self.rng.uniform(0.5, 4))
+            await until(lambda: self.rig.moving, RECOVERY_S)
+            if share > 0.3:
+                self.found.usage.append(usage(self.host.pid))
+            fault = self.rng.choice(faults + [self.kill_host] * (share < 0.2))
+            self.found.faults[fault.__name__] += 1
+            await fault()
+            healed = perf_counter()
+            await until(lambda: self.rig.moving, RECOVERY_S)
+            self.found.recovery_s.append(perf_counter() - healed)
+        self.host.send_signal(signal.SIGINT)
+        await self.becomes_safe()
+        self.found.reported = len(json.loads(await asyncio.to_thread(self.host.stdout.read))["episodes"])
+        episodes = open_run(self.folder / "run").episodes
+        self.found.saved, self.found.ticks = len(episodes), sum(episode.steps for episode in episodes)
+        self.found.driven = self.rig.driven
+        await self.pull_out()
+        return self.found
+
+    def start_host(self):
+        settings = ("--set", "loop.max_steps=250", "--set", f"telemetry.url={self.broker.url('soak')}")
+        folder = ("--out", self.folder / "run", "--resume", "--episodes", 10**8)
+        command = epochq(
+            "run", "cartpole", "--link", self.url, "--json", *settings, *folder, stderr=self.log()
+        )
+        self.host = self.stack.enter_context(command)
+
+    def log(self):
+        return self.stack.enter_context((self.folder / "host.log").open("a"))
+
+    def plug_in(self):
+        self.serving = asyncio.create_task(self.rig.stand_in.serve())
+
+    async def pull_out(self):
+        self.serving.cancel()
+        await asyncio.wait([self.serving])
+
+    async def becomes_safe(self):
+        began = perf_counter()
+        await until(lambda: not self.rig.stand_in.device.armed, RECOVERY_S)
+        self.found.safe_s.append(perf_counter() - began)
+
+    async def outage(self, cuts_the_link=True):
+        if cuts_the_link:
+            await self.becomes_safe()
+        await asyncio.sleep(self.rng.uniform(0, 3))
+        assert not (cuts_the_link and self.rig.stand_in.device.armed), "armed with no host"
+
+    @contextlib.contextmanager
+    def impaired(self, inbound, outbound):
+        stand_in = self.rig.stand_in
+        stand_in.inbound.faults, stand_in.outbound.faults = inbound, outbound
+        yield
+        stand_in.inbound.faults = stand_in.outbound.faults = NO_FAULTS
+
+    async def poor(self):
+        with self.impaired(POOR, POOR):
+            await self.outage(cuts_the_link=False)
+
+    async def cut(self):
+        with self.impaired(CUT, CUT):
+            await self.outage()
+
+    async def deaf(self):
+        """The host can still speak, but hears nothing."""
+        with self.impaired(NO_FAULTS, CUT):
+            await self.outage()
+
+    async def reboot(self):
+        self.rig.reboot()
+
+    async def unplug(self):
+        await self.pull_out()
+        await self.outage()
+        self.plug_in()
+
+    async def suspend(self):
+        self.host.send_signal(signal.SIGSTOP)
+        await self.outage()
+        self.host.send_signal(signal.SIGCONT)
+
+    async def kill_host(self):
+        self.host.kill()
+        await self.outage()
+        self.host.wait()
+        self.start_host()
+
+    async def kill_broker(self):
+        self.broker.kill()
+        await self.outage(self.kind == "mqtt")
+        await asyncio.to_thread(self.broker.start)
+
+    async def freeze_broker(self):
+        self.broker.freeze()
+        await self.outage(self.kind == "mqtt")
+        self.broker.thaw()
+
+
+def usage(pid):
+    """Of a process and its children, from Linux's /proc."""
+    family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    pages = sum(int(Path(f"/proc/{member}/statm").read_text().split()[1]) for member in family)
+    return pages * 4096 / 1e6, sum(len(list(Path(f"/proc/{member}/fd").iterdir())) for member in family)
+
+
+def soak(kind, seconds, seed):
+    with tempfile.TemporaryDirectory() as folder, Broker() as broker, contextlib.ExitStack() as stack:
+        try:
+            return asyncio.run(Soak(kind, folder, broker, stack, seed).run(seconds))
+        except Exception:
+            subprocess.run(["tail", "-n", "20", f"{folder}/host.log"], stdout=sys.stderr)
+            raise
+
+
+def checks(found):
+    third = max(len(found.usage) // 3, 1)
+    early, late = zip(*found.usage[:third], strict=True), zip(*found.usage[-third:], strict=True)
+    megabytes, files = (min(after) - max(before) for before, after in zip(early, late, strict=True))
+    worst_s, slowest_s = max(found.safe_s), max(found.recovery_s)
+    counts = f"{found.driven} driven, {found.reported} reported, {found.saved} saved; {found.ticks:,} ticks"
+    # The episode that kill -9 interrupts may be too short to have left a tick in the log.
+    complete = found.saved == found.reported >= found.driven - found.faults["kill_host"]
+    return [
+        (
+            "safe without a host",
+            f"worst {worst_s * 1e3:.0f} ms of {len(found.safe_s)}",
+            "150 ms",
+            worst_s <= SAFE_S,
+        ),
+        (
+            "moving again after a fault",
+            f"worst {slowest_s:.1f} s of {found.faults.total()}",
+            f"{RECOVERY_S} s",
+            slowest_s <= RECOVERY_S,
+        ),
+        ("episodes", counts, "none lost", complete),
+        (
+            "growth of memory",
+            f"{megabytes:+.1f} MB",
+            f"under {MOST_GROWTH_MB} MB",
+            megabytes < MOST_GROWTH_MB,
+        ),
+        ("growth of open files", f"{files:+d}", "none", files <= 0),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20, help="both links run side by side for this long")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    if not arguments.minutes >= 0.5:
+        parser.error("--minutes must be at least 0.5")
+    section(
+        "Soak",
+        f"{arguments.minutes:g} minutes of a noisy cart-pole over each link, with telemetry and a run "
+        "folder. Every few seconds comes a fault: a poor, cut or one-way link, a reboot, a pulled cable, a "
+        "killed or frozen broker, or a suspended host. In the first fifth the host is also killed and "
+        "resumed.",
+    )
+    kinds, passed = ("serial", "mqtt"), True
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        results = pool.map(soak, kinds, [arguments.minutes * 60] * 2, [arguments.seed, arguments.seed + 1])
+        for kind, found in zip(kinds, results, strict=True):
+            for measure, result, target, met in checks(found):
+                row(f"{kind}: {measure}", result, target, met)
+                passed &= met
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
