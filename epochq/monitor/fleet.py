@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from epochq.monitor.messages import MODELS, Curve, Episode, Message, Status, Sweep, Timing
-from epochq.telemetry.topics import ENDED, EVERYONE, LARGEST_MESSAGE, SILENT_AFTER_S
+from epochq.telemetry.topics import AT_REST, ENDED, EVERYONE, LARGEST_MESSAGE, SILENT_AFTER_S
 
 MAX_CONTROLLERS = 500
 
@@ -50,7 +50,7 @@ class Controller:
             # The relay of a frozen controller speaks once, when the silence is already that old.
             self.status, self.heard = message, self._clock() - SILENT_AFTER_S * (message.state == "silent")
         elif isinstance(message, Curve):
-            self._spark = thinned(learning(message)[1], _SPARK_POINTS)
+            self._spark = thinned(_learning(message), _SPARK_POINTS)
         if history and history[-1].run != message.run:
             history.clear()
         elif history and isinstance(message, Episode | Sweep) and message in history:
@@ -77,7 +77,7 @@ class Controller:
 
     @property
     def awaits_stop(self) -> bool:
-        return bool(self.status and self.stopping == self.status.run and self.state not in ENDED)
+        return bool(self.status and self.stopping == self.status.run and self.state not in AT_REST)
 
     def summary(self) -> dict[str, Any]:
         """One row of the overview."""
@@ -156,10 +156,10 @@ class Fleet:
         return bool(gone)
 
 
-def learning(curve: Curve) -> tuple[str, list[float]]:
+def _learning(curve: Curve) -> list[float]:
     """The measure that shows progress: reward, unless every episode earns the same, as in a maze."""
-    measure = "reward" if len(set(curve.reward)) > 1 else "steps"
-    return measure, [value for value in getattr(curve, measure) if value is not None]
+    measure = curve.reward if len(set(curve.reward)) > 1 else curve.steps
+    return [value for value in measure if value is not None]
 
 
 def thinned(values: list[float], most: int) -> list[float]:

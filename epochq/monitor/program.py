@@ -14,13 +14,12 @@ from drivers.broker import Address
 from epochq.monitor import terminal
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.follower import Follower
-from epochq.telemetry.topics import EVERYONE
+from epochq.telemetry.topics import AT_REST, EVERYONE
 
 _REDRAW_S = 0.5
 _POLL_S = 0.1
 _RETAINED_S = 0.5
 _STOP_S = 8.0
-_AT_REST = ("finished", "stopped", "fault")  # an offline controller may only have lost its network
 
 
 async def watch(address: Address, page: tuple[str, int | None] | None, as_json: bool) -> None:
@@ -91,7 +90,7 @@ async def _see_stopped(fleet: Fleet, name: str, as_json: bool) -> None:
     if fleet.trouble:
         raise EpochqError(f"{fleet.trouble}; no stop was sent")
     await asyncio.sleep(_RETAINED_S)
-    while (going := [it.name for it in fleet.shown() if it.state not in _AT_REST]) and waited_s < _STOP_S:
+    while (going := [it.name for it in fleet.shown() if it.state not in AT_REST]) and waited_s < _STOP_S:
         await asyncio.sleep(_POLL_S)
         waited_s += _POLL_S
     for controller in fleet.shown():

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from epochq.monitor.fleet import Controller, Fleet
+from epochq.monitor.fleet import Controller, Fleet, thinned
 from epochq.monitor.messages import Health, Map, Sample, Sweep, Timing
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -28,9 +28,7 @@ def view(fleet: Fleet, width: int, height: int, footer: str = "") -> RenderableT
     """The table of controllers, and the details of one if it is alone."""
     shown = fleet.shown()
     room = max(1, height - _LINES_AROUND_ROWS)
-    parts: list[RenderableType] = [
-        Text.assemble(("epochq ", "bold"), f"{fleet.source}  {len(shown)} controllers")
-    ]
+    parts: list[RenderableType] = [Text.assemble(("epochq ", "bold"), f"{fleet.source}  {len(shown)} known")]
     if fleet.trouble:
         parts.append(Text(f"No broker: {fleet.trouble}", "bold red"))
     if shown:
@@ -66,7 +64,7 @@ def _cells(row: dict[str, Any]) -> dict[str, Text]:
         "State": Text(state, _STYLES.get(row["state"], "dim")),
         "Plant": Text(f"{row['plant'][-20:]}, {row['learner'][:12]}"),
         "Episodes": Text(_progress(row)),
-        "Learning": Text("".join(_BARS[round(value * 7)] for value in row["spark"][::-2][::-1]), "cyan"),
+        "Learning": Text("".join(_BARS[round(value * 7)] for value in thinned(row["spark"], 12)), "cyan"),
         "Reward": Text(_number(row["reward"])),
         "Hz": Text(_number(row["rate_hz"])),
         "p99 µs": Text(_number(row["p99_us"])),
@@ -127,7 +125,7 @@ def _policy(picture: Map, actions: list[str]) -> Text:
     signs = {number: _ARROWS[name] for number, name in enumerate(actions) if name in _ARROWS} | {-1: "·"}
     cells = [signs.get(action, str(action % 10)) for action in picture.actions]
     for at, cell in enumerate(picture.cells[: len(cells)]):
-        cells[at] = {"#": "█", "G": "G"}.get(cell, cells[at])
+        cells[at] = {"#": "█", "G": "G", "X": "X"}.get(cell, cells[at])
     rows = [" ".join(cells[at : at + picture.columns]) for at in range(0, len(cells), picture.columns)]
     if picture.x:
         rows.append(f"across: {picture.x.name}" + (f", up: {picture.y.name}" if picture.y else ""))

@@ -121,7 +121,7 @@ class Site:
 
     async def _forget_button(self, request: Request) -> Response:
         controller = self.fleet.controllers.get(request.query_params.get("name", ""))
-        if not controller or controller.state not in (*ENDED, "silent"):
+        if not controller or controller.state not in ENDED:
             return PlainTextResponse("no such ended run\n", 404)
         self._forget(controller.name)
         return Response(status_code=202)

@@ -37,7 +37,11 @@ async def session(
         def put_nowait(self, item: aiomqtt.Message) -> None:
             receive(item)
 
-    limits = properties(PacketTypes.CONNECT, MaximumPacketSize=largest, SessionExpiryInterval=kept_s)
+    # mosquitto 2.0 counts each message that it withholds as in flight for ever. With its usual window of 20,
+    # that many oversized commands would keep a stop from arriving.
+    limits = properties(
+        PacketTypes.CONNECT, MaximumPacketSize=largest, ReceiveMaximum=65535, SessionExpiryInterval=kept_s
+    )
     options |= {"protocol": aiomqtt.ProtocolVersion.V5, "properties": limits, "clean_start": not kept_s}
     async with connect(address, queue_type=Direct, keepalive=5, **options) as client:
         yield client

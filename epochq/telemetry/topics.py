@@ -12,7 +12,9 @@ EVERYONE = "all"
 """The name under which a command reaches every controller."""
 STOP = '{"command": "stop"}'
 
-ENDED = ("finished", "stopped", "fault", "offline")
+AT_REST = ("finished", "stopped", "fault")
+ENDED = (*AT_REST, "offline")
+"""An offline controller says no more, but may only have lost its network."""
 HEARTBEAT_S = 1.0
 SILENT_AFTER_S = 3.0
 

@@ -8,13 +8,12 @@ export async function post(action, name) {
   if (!answer?.ok && action === "stop") alert(`The stop for ${name} may NOT have been sent: the monitor did not confirm it.`);
 }
 
-/** A live run's button stops it. An ended run's button clears it from the broker. */
-export function showButton(button, row, onBroker) {
-  const ended = hasEnded(row);
-  // A second click on Stop must not land on Forget, and wipe the record of why the run ended.
-  if (!ended) button.liveAt = performance.now();
-  button.hidden = ended && (!onBroker || performance.now() - button.liveAt < 3000);
-  button.classList.toggle("ended", ended);
-  write(button, ended ? "Forget" : row.stopping ? "Stopping…" : "Stop");
-  button.onclick = () => post(ended ? "forget" : "stop", row.name);
+/** An offline controller may only have lost its network, so it can still be asked to stop. */
+export function showButtons(forget, stop, row, onBroker) {
+  forget.hidden = !(hasEnded(row) && onBroker);
+  forget.onclick = () => post("forget", row.name);
+  // Stop keeps its place, so that a second click cannot land on Forget.
+  stop.style.visibility = hasEnded(row) && row.state !== "offline" ? "hidden" : "";
+  stop.onclick = () => post("stop", row.name);
+  write(stop, row.stopping ? "Stop sent" : "Stop");
 }

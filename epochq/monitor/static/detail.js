@@ -1,13 +1,13 @@
 // One controller's panels. A frame carries only the histories that changed.
 
-import { showButton } from "./actions.js";
+import { showButtons } from "./actions.js";
 import { Chart } from "./chart.js";
 import { $, duration, hasEnded, list, make, micros, number, percent, showState, write } from "./dom.js";
 import { showMap } from "./map.js";
 
 const SENSOR_WINDOW_S = 15;
 const TIMING_WINDOW_S = 60;
-const GAP_S = 1.5;
+const GAP_S = 6;
 
 const known = {};
 const charts = {
@@ -36,16 +36,16 @@ export function showDetail(row, changes, onBroker) {
 function heading(row, status, timing, onBroker) {
   write($("name"), row.name);
   showState($("state"), row);
-  showButton($("stop"), row, onBroker);
+  showButtons($("forget"), $("stop"), row, onBroker);
   const clock = status.clock === "real" ? `real clock, ${number(status.rate_hz)} Hz` : "virtual clock";
   const about = [status.plant, `${status.learner} learner`, clock, timing && duration(Math.round(timing.wall_s)), status.host];
   write($("about"), about.filter(Boolean).join(" · "));
   const when = status.time ? ` Last report: ${new Date(status.time * 1000).toLocaleString()}.` : "";
   const notice = {
     silent: `Silent for ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
-    offline: `Offline: ${row.reason}.${when}`,
+    offline: `Offline: ${row.reason}.${when} Check that the robot is at rest.`,
     fault: `The run ended in a fault: ${row.reason}`,
-    stopped: `The run has ended: ${row.reason}.`,
+    stopped: `The run was ${row.reason}.`,
   }[row.state];
   $("notice").hidden = !notice;
   $("notice").dataset.state = row.state;
@@ -92,8 +92,8 @@ function samples(status) {
     const chart = (sensor, at) => new Chart(homes[at], { ...style, limits: sensor.limits ?? [], stepped: sensor.name === "state" });
     sensors = { described, charts: status.sensors.map(chart) };
   }
-  const newEpisode = (a, b) => status.clock === "real" && a.episode !== b.episode;
-  const [across, rows] = recent(known.sample, SENSOR_WINDOW_S, (a, b) => newEpisode(a, b) || b.time - a.time > 4 * GAP_S);
+  const newEpisode = (a, b) => status.clock === "real" && status.sensors[0]?.name !== "state" && a.episode !== b.episode;
+  const [across, rows] = recent(known.sample, SENSOR_WINDOW_S, (a, b) => newEpisode(a, b) || b.time - a.time > GAP_S);
   const last = known.sample.at(-1);
   status.sensors.forEach(({ name, unit }, at) => {
     const reading = (row) => (row && Object.hasOwn(row.readings, name) ? row.readings[name] : null);
@@ -137,7 +137,7 @@ function health(status, timing, message) {
     ...(link.length ? link : [["link", message ? "none" : "–"]]),
     ...counters("learner: ", message?.learner),
     ["ticks not learned from", number(timing?.unlearned)],
-    ...counters("ticks missed in ", timing?.overruns),
+    ...counters("missed ticks: ", timing?.overruns),
     ...counters("telemetry: ", { dropped: status.dropped, reconnects: message?.telemetry.reconnects ?? 0 }),
   ]);
 }

@@ -1,6 +1,6 @@
 // Every controller: the overview's table, and the list beside one controller's panels.
 
-import { showButton } from "./actions.js";
+import { showButtons } from "./actions.js";
 import { $, hasEnded, make, micros, number, percent, showState, write } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -41,12 +41,12 @@ export function showTable(rows, onBroker) {
     cells[0].append(link(row.name, row.name));
     cells[1].append(make("span", "state"));
     cells[4].append(spark());
-    cells[10].append(make("button", "stop outline"));
+    cells[10].append(make("button", "forget", "Forget"), make("button", "stop outline"));
     cells[10].className = "number";
     return make("tr", "", ...cells);
   };
   sync($("rows"), rows, create, (line, row) => {
-    const [, state, plant, episodes, learning, reward, rate, error, missed, sweep, button] = line.cells;
+    const [, state, plant, episodes, learning, reward, rate, error, missed, sweep, buttons] = line.cells;
     line.dataset.state = row.state;
     state.title = row.reason;
     showState(state.firstChild, row);
@@ -58,7 +58,7 @@ export function showTable(rows, onBroker) {
     write(error, micros(row.p99_us));
     write(missed, number(row.missed));
     write(sweep, percent(row.sweep_share));
-    showButton(button.firstChild, row, onBroker);
+    showButtons(...buttons.children, row, onBroker);
   });
 }
 

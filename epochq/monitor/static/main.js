@@ -28,7 +28,7 @@ function show({ source, trouble, ignored, closing, fleet, detail }) {
   if (closing && !source) {
     clearTimeout(deadline);
     showTrouble("The run is over. This page shows how it ended.", "finished");
-  } else showTrouble(trouble && `No broker (${trouble}). All below is old. A stop is sent once the broker is back.`);
+  } else showTrouble(trouble && `No broker (${trouble}). All below is old, and a stop must wait for the broker.`);
   write($("source"), source);
   write($("empty"), `No controller has reported yet.${source ? ` Start one with --set telemetry.url=${source}` : ""}`);
   write($("ignored"), ignored ? `${number(ignored)} malformed or surplus messages were ignored.` : "");

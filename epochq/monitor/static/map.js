@@ -43,7 +43,7 @@ function draw() {
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const box = frame(map, width, height);
-  const known = map.values.filter((value, at) => value != null && !"#G".includes(map.cells[at] ?? "."));
+  const known = map.values.filter((value, at) => value != null && !"#GX".includes(map.cells[at] ?? "."));
   const [low, high] = [Math.min(...known), Math.max(...known)];
   const [wall, blank, ink] = [colour("wall"), colour("page"), colour("ink")];
   const gap = Math.min(box.across, box.down) > 14 ? 1 : 0;
@@ -53,7 +53,7 @@ function draw() {
     const [x, y] = corner(box, map, at);
     const cell = map.cells[at];
     const share = (value - low) / (high - low) || 0;
-    const empty = value == null || cell === "G" || cell === "#";
+    const empty = value == null || "#GX".includes(cell ?? ".");
     pen.fillStyle = cell === "#" ? wall : empty ? blank : byPolicy ? actionColour(map.actions[at]) : shade(share);
     const [left, top] = [Math.round(x), Math.round(y)];
     pen.fillRect(left, top, Math.round(x + box.across) - left - gap, Math.round(y + box.down) - top - gap);
@@ -61,7 +61,7 @@ function draw() {
     pen.fillStyle = pen.strokeStyle = empty ? ink : byPolicy || share < 0.62 ? "#ffffffe0" : "#10202ed0";
     const turns = ARROWS.get(actions[map.actions[at]]);
     pen.font = `700 ${box.across * 0.5}px Inter, system-ui, sans-serif`;
-    if (cell === "G" || cell === "S") pen.fillText(cell, x + box.across / 2, y + box.down / 2 + 1);
+    if ("SGX".includes(cell ?? ".")) pen.fillText(cell, x + box.across / 2, y + box.down / 2 + 1);
     else if (!empty && turns != null) arrow(pen, x + box.across / 2, y + box.down / 2, box.across * 0.2, turns);
   });
   if (map.x) axes(pen, map, box);

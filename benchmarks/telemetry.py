@@ -1,0 +1,135 @@
+"""What logging and telemetry cost the tick, and how far a monitor lags behind 100 controllers."""
+
+import logging
+import tempfile
+import time
+from time import perf_counter
+
+import numpy as np
+import psutil
+
+import epochq
+from benchmarks.report import row, section
+from tests.broker import Broker
+from tests.watching import Listener, frames, replaying, web_monitor
+
+RATE_HZ, SECONDS, ROUNDS = 1000, 4, 5
+CONTROLLERS, FOLLOWED_S = 100, 15
+LONG_RUN = 10**7
+BROKERS = {"healthy": lambda _: None, "frozen": Broker.freeze, "dead": Broker.kill}
+
+
+class Stopwatch(epochq.Simulation):
+    """Calls `stamp` on every step."""
+
+    def __init__(self, stamp, steps, sensors=()):
+        self.spec = epochq.Spec(
+            states=0 if sensors else 50, sensors=sensors, actions=4, rate_hz=RATE_HZ, max_steps=steps
+        )
+        self.stamp, self.state = stamp, 0
+
+    def start(self):
+        return self.step(0, stamped=False).observation
+
+    def step(self, action, stamped=True):
+        if stamped:
+            self.stamp()
+        self.state = (self.state + action) % 50
+        return epochq.Step([self.state / 50] * len(self.spec.sensors) or self.state, -1.0)
+
+
+def four_sensors():
+    return tuple(epochq.Sensor(name, 0, 1, bins=9) for name in "abcd")
+
+
+def timed(mishap=None):
+    """The share of the rate held, the p99 period error in µs, and the seconds to start and to exit."""
+    stamps = []
+    with Broker() as broker, tempfile.TemporaryDirectory() as folder:
+
+        def stamp():
+            stamps.append(perf_counter())
+
+        settings = {"learner.name": "q"} | ({"telemetry.url": broker.url()} if mishap else {})
+        plant = Stopwatch(stamp, SECONDS * RATE_HZ, four_sensors())
+        if mishap:
+            # The broker fails once the controller has connected, just before the first tick.
+            plant.start = lambda start=plant.start: (mishap(broker), start())[1]
+        began = perf_counter()
+        epochq.train(plant, 1, realtime=True, settings=settings, out=f"{folder}/run" if mishap else None)
+        ended = perf_counter()
+    periods = np.diff(stamps)
+    error_us = np.percentile(abs(periods - 1 / RATE_HZ), 99) * 1e6
+    return 1 / periods.mean() / RATE_HZ, error_us, stamps[0] - began, ended - stamps[-1]
+
+
+def tick_cost():
+    bare, *loaded = np.median(
+        [[timed(it) for it in (None, *BROKERS.values())] for _ in range(ROUNDS)], axis=0
+    )
+    words = "{:.2%} of the rate, p99 period error {:.1f} µs; starts in {:.2f} s, exits in {:.2f} s".format
+    row("1 kHz, bare loop", words(*bare))
+    for name, figures in zip(BROKERS, loaded, strict=True):
+        met = figures[0] >= 0.998 and figures[1] <= 1.5 * bare[1]
+        row(
+            f"1 kHz, run folder and {name} broker", words(*figures), f"≥ 99.8%, ≤ {1.5 * bare[1]:.1f} µs", met
+        )
+
+
+def monitor_lag():
+    with Broker() as broker:
+        with Listener(broker) as listener:
+            settings = {"learner.name": "q", "telemetry.url": broker.url()}
+            epochq.train(Stopwatch(int, RATE_HZ, four_sensors()), 5, realtime=True, settings=settings)
+            listener.until("status", state="finished")
+        broker.start()
+        recorded = listener.heard[:-1]
+        with web_monitor(broker.url()) as (monitor, page), replaying(broker.url(), recorded, CONTROLLERS):
+            stream, process, lags = frames(page, "rig-000"), psutil.Process(monitor.pid), []
+            seen = next(frame["fleet"] for frame in stream if len(frame["fleet"]) == CONTROLLERS)
+            seen, end = {it["name"]: it["time"] for it in seen}, time.time() + FOLLOWED_S
+            process.cpu_percent()
+            while time.time() < end:
+                times = {it["name"]: it["time"] for it in next(stream)["fleet"]}
+                lags += [time.time() - when for name, when in times.items() if when != seen[name]]
+                seen = times
+            load = f"{process.cpu_percent():.0f}% of a core, {process.memory_info().rss / 1e6:.0f} MB"
+    per_s = CONTROLLERS * len(recorded) / (recorded[-1][2]["time"] - recorded[0][2]["time"])
+    stalest = max(end - when for when in seen.values())
+    result = f"median {np.median(lags):.2f} s, worst {max(lags):.2f} s; {load}"
+    met = max(lags) < 1 and stalest < 2
+    row(f"Monitor's lag, {CONTROLLERS} controllers, {per_s:,.0f} messages a second", result, "< 1 s", met)
+
+
+def memory():
+    sizes, ticks, this = [], iter(range(LONG_RUN)), psutil.Process()
+
+    def stamp():
+        if next(ticks) in (LONG_RUN // 5, LONG_RUN - 1):
+            relay = next(child for child in this.children() if child.pid != broker.process.pid)
+            sizes.append([process.memory_info().rss / 1e6 for process in (this, relay)])
+
+    with Broker() as broker, tempfile.TemporaryDirectory() as folder:
+        settings = {"learner.name": "q", "telemetry.url": broker.url()}
+        epochq.train(Stopwatch(stamp, 10_000), LONG_RUN // 10_000, settings=settings, out=f"{folder}/run")
+    for name, early, late in zip(("controller", "side process"), *sizes, strict=True):
+        result = f"{early:.0f} MB after 2 million ticks, {late:.0f} MB after 10 million"
+        row(f"Memory of the {name}", result, "flat: under 5 MB more", late - early < 5)
+
+
+def main():
+    section(
+        "Telemetry and the monitor",
+        f"`python -m benchmarks.telemetry`. Timing is the median of {ROUNDS} interleaved rounds of {SECONDS} s, "
+        "stamped by the plant, with mosquitto on the same machine. The 100 controllers are one process that "
+        "replays a real run over 100 connections; lag is from a status being due to its arrival on the page's "
+        "event stream.",
+    )
+    logging.getLogger("epochq").setLevel(logging.ERROR)
+    tick_cost()
+    monitor_lag()
+    memory()
+
+
+if __name__ == "__main__":
+    main()

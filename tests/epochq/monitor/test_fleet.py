@@ -1,0 +1,127 @@
+"""What the monitor makes of messages, and how the terminal shows it."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from epochq.monitor import terminal
+from epochq.monitor.fleet import MAX_CONTROLLERS, Fleet
+from epochq.monitor.messages import MODELS, Episode, Sample
+from tests.watching import status
+
+GOOD = {
+    "status": json.loads(status(actions=["up"])),
+    "episode": {"episode": 1, "steps": 14, "reward": 1, "outcome": "terminated"},
+    "sweep": {"episode": 1, "sweep_s": 0.1, "reset_s": 0.4, "finished": True},
+    "sample": {"episode": 1, "step": 2, "action": 0, "readings": {"x": 0.25}},
+    "timing": {"ticks": 9, "rate_hz": 50, "period_error_us": {"p99": 12}},
+    "health": {"link": {"lost": 7}},
+    "curve": {"episodes": 2, "per_point": 1, "steps": [90, 14], "reward": [1, 1]},
+    "map": {
+        "episode": 1,
+        "rows": 1,
+        "columns": 3,
+        "values": [1, None, 0],
+        "actions": [0, -1, 0],
+        "cells": "S#G",
+    },
+}
+SCALARS = st.none() | st.integers() | st.floats() | st.text(max_size=5)
+ANYTHING = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=3), SCALARS, max_size=2)
+
+
+def send(fleet, kind, name="rig", **changes):
+    fleet.receive(name, kind, json.dumps({"run": "a"} | GOOD[kind] | changes).encode())
+
+
+def filled(**options):
+    fleet = Fleet(**options)
+    for kind in GOOD:
+        send(fleet, kind)
+    return fleet
+
+
+def drawn(fleet, width=130, height=40):
+    console = Console(width=width, color_system=None)
+    with console.capture() as capture:
+        console.print(terminal.view(fleet, width, height))
+    return capture.get()
+
+
+def test_the_terminal_shows_all_of_a_lone_controller():
+    text = drawn(filled())
+    for part in ("rig", "running", "x 0.25", "lost 7", "p99 12", "25%", "↑ █ G", "█▁"):
+        assert part in text
+
+
+def test_silence_is_shown_first_until_it_ends():
+    now = [0.0]
+    fleet = filled(clock=lambda: now[0])
+    send(fleet, "status", "done", state="finished")
+    now[0] = 4.0
+    for number in range(100):
+        send(fleet, "status", f"busy-{number}")
+    lines = drawn(fleet, 80, 24).splitlines()
+    assert len(lines) <= 24 and lines[3].split()[:4] == ["rig", "SILENT", "4", "s"]
+    assert fleet.shown()[-1].state == "finished"
+    send(fleet, "status")
+    assert "SILENT" not in drawn(fleet)
+
+
+def test_a_will_keeps_the_progress_and_an_earlier_runs_will_is_ignored():
+    fleet = Fleet()
+    send(fleet, "status", episodes=9)
+    send(fleet, "status", state="offline", run="earlier", time=0)
+    assert fleet.shown()[0].state == "running"
+    send(fleet, "status", state="offline", time=0)
+    assert (fleet.shown()[0].state, fleet.shown()[0].summary()["episodes"]) == ("offline", 9)
+
+
+def test_a_new_run_shows_nothing_of_the_last_and_is_not_stopped_for_it():
+    fleet = filled()
+    (rig,) = fleet.shown()
+    rig.stopping = "a"
+    assert rig.awaits_stop
+    send(fleet, "status", run="b")
+    assert not rig.awaits_stop and not rig.history(Episode) and rig.summary()["spark"] == []
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [b"{", b"\xff", b"[" * 100_000, b"null", status(version=2), status(reason="x" * 300_000)],
+    ids=len,
+)
+def test_a_malformed_message_is_counted_and_changes_nothing(payload):
+    fleet = filled()
+    before = fleet.shown()[0].summary()
+    fleet.receive("rig", "status", payload)
+    assert fleet.ignored == 1 and fleet.shown()[0].summary() == before
+
+
+@given(st.data())
+def test_no_value_in_any_field_breaks_the_views(data):
+    fleet = filled(clock=float)
+    for kind, model in MODELS.items():
+        send(fleet, kind, **{data.draw(st.sampled_from(list(model.model_fields))): data.draw(ANYTHING)})
+    assert "rig" in drawn(fleet)
+    json.dumps(fleet.shown()[0].summary(), allow_nan=False)
+
+
+def test_text_from_the_broker_cannot_command_the_terminal():
+    fleet = Fleet()
+    send(fleet, "status", reason="[/bold]\x1b]0;title\x07\x9b2J")
+    send(fleet, "status", "\x1b[2J")
+    for text in (drawn(fleet), terminal.line(fleet.shown()[0].summary())):
+        assert "[/bold]" in text and not set(text) & set("\x1b\x07\x9b")
+
+
+def test_memory_is_bounded_and_the_live_are_never_pushed_out():
+    fleet = filled(clock=float)
+    for number in range(MAX_CONTROLLERS + 50):
+        send(fleet, "status", f"old-{number}", state="finished")
+        send(fleet, "sample")
+    assert len(fleet.controllers) == MAX_CONTROLLERS
+    assert len(fleet.controllers["rig"].history(Sample)) == 300

@@ -1,0 +1,126 @@
+"""The parts of telemetry that need no process or broker."""
+
+import json
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from controller.errors import BadInput
+from controller.loop import Episode, Run
+from controller.plant import Sensor, Spec
+from controller.policy import Policy
+from epochq.monitor.messages import Map
+from epochq.telemetry import outbox, reports, telemetry_observer
+from epochq.telemetry.curve import Curve
+from epochq.telemetry.picture import chosen_axes, picture
+from epochq.telemetry.topics import LARGEST_MESSAGE, MAX_CURVE_POINTS, is_stop
+from tests.runs import Counter
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"url": "http://127.0.0.1"}, "telemetry.url: a broker's URL is mqtt://"),
+        ({"url": "mqtt://me:hunter2@127.0.0.1"}, "EPOCHQ_MQTT_PASSWORD"),
+        ({"url": "mqtt://127.0.0.1/a+b"}, "NAME"),
+        ({"url": "mqtt://127.0.0.1/all"}, "every controller"),
+        ({"ulr": "mqtt://me:hunter2@127.0.0.1"}, "did you mean url"),
+        ({"sample_hz": 1000}, "telemetry.sample_hz"),
+    ],
+)
+def test_a_bad_table_is_refused_without_repeating_a_password(settings, said):
+    with pytest.raises(BadInput, match=said) as refusal:
+        telemetry_observer(settings, watch=False, plant_name="maze", learner_name="q")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_default_names_are_one_topic_level_and_differ():
+    make = {"watch": False, "plant_name": "my maps/a#+b.txt", "learner_name": "q"}
+    first, second = (telemetry_observer({"url": "mqtt://127.0.0.1"}, **make).name for _ in range(2))
+    assert first[:4] == second[:4] == "a-b-" and first != second
+
+
+@pytest.mark.parametrize(
+    "payload", [b"stop", b" STOP\r\n", b'"stop"', b'\xef\xbb\xbf{"command":"Stop","by":1}']
+)
+def test_stop_is_understood_however_it_is_typed(payload):
+    assert is_stop(payload)
+
+
+@pytest.mark.parametrize("payload", [b"", b"start", b"\xff", b"[" * 1000, b'["stop"]', b"stop" + b" " * 2000])
+def test_nothing_else_is_a_stop(payload):
+    assert not is_stop(payload)
+
+
+@given(st.lists(st.integers(1, 700), min_size=1, max_size=5))
+def test_the_curve_is_the_means_of_its_episodes_however_they_arrive(arrivals):
+    curve, episodes = Curve(), []
+    for count in arrivals:
+        episodes += [Episode(len(episodes) + at, -at, "terminated") for at in range(count)]
+        curve.follow(episodes, len(episodes))
+    message = curve.message()
+    groups = [
+        episodes[at : at + message["per_point"]] for at in range(0, len(episodes), message["per_point"])
+    ]
+    assert len(groups) <= MAX_CURVE_POINTS
+    for field in ("steps", "reward"):
+        assert message[field] == pytest.approx([sum(getattr(e, field) for e in g) / len(g) for g in groups])
+
+
+def test_the_outbox_drops_the_oldest_and_counts_them():
+    box = outbox.Outbox()
+    for number in range(outbox.EVENTS + 7):
+        for kind in ("status", "episode", "sample"):
+            box.put(kind, str(number))
+    box.put_back(box.take(10))
+    assert box.dropped == 7 + outbox.EVENTS + 7 - outbox.SAMPLES
+    assert box.take(3) == [("status", str(outbox.EVENTS + 6)), ("episode", "7"), ("episode", "8")]
+
+
+def test_a_flood_of_episodes_is_thinned_to_the_newest_and_counted():
+    plant = Counter()
+    run = Run(plant, SimpleNamespace(spec=plant.spec, seed=0, health={}))
+    reporter = reports.Reporter(run, 10)
+    for _ in range(5000):
+        run.episodes.append(Episode(1, 1.0, "terminated"))
+        reporter.swept(0.0, True)
+    found = reporter.reports()
+    for kind in ("episode", "sweep"):
+        numbers = [body["episode"] for its_kind, body in found if its_kind == kind]
+        assert numbers == list(range(5001 - reports.BURST, 5001))
+    assert dict(found)["status"]["dropped"] == 2 * (5000 - reports.BURST)
+    assert dict(found)["curve"]["episodes"] == 5000
+
+
+def numbered(states, edges=()):
+    return Policy(np.arange(states, dtype=np.int32), np.arange(states, dtype=float), edges)
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=3), st.data())
+def test_each_cell_of_a_slice_is_the_state_that_its_axes_name(shape, data):
+    sensors = tuple(Sensor(f"s{axis}") for axis in range(len(shape)))
+    policy = numbered(math.prod(shape), tuple(tuple(map(float, range(1, bins))) for bins in shape))
+    typical = np.array([data.draw(st.integers(0, bins - 1)) for bins in shape], float)
+    axes = data.draw(st.permutations(range(len(shape))))[:2] if data.draw(st.booleans()) else []
+    drawn = Map(run="", episode=1, **picture(Spec(actions=1, sensors=sensors), policy, axes, typical))
+    row, column = data.draw(st.integers(0, drawn.rows - 1)), data.draw(st.integers(0, drawn.columns - 1))
+    readings = drawn.held | {drawn.x.name: [0, *drawn.x.edges][column]}
+    if drawn.y:
+        readings[drawn.y.name] = [0, *drawn.y.edges][::-1][row]
+    assert drawn.actions[row * drawn.columns + column] == policy.state([readings[s.name] for s in sensors])
+
+
+@pytest.mark.parametrize("layout", [(), ("." * 1000,) * 1000])
+def test_a_million_states_make_a_small_message(layout):
+    drawn = picture(Spec(actions=1, states=10**6, layout=layout), numbered(10**6), [], np.zeros(1))
+    assert len(json.dumps(drawn)) < LARGEST_MESSAGE / 2
+    assert drawn["actions"][1] == drawn["stride"] and max(drawn["actions"]) > 0.98e6
+
+
+def test_an_unknown_axis_is_refused():
+    with pytest.raises(BadInput, match="did you mean angle"):
+        chosen_axes(Spec(actions=1, sensors=(Sensor("x"), Sensor("angle"))), ["x", "angel"])

@@ -1,0 +1,119 @@
+"""Listening to telemetry as a user would, and standing in for many controllers at once."""
+
+import asyncio
+import contextlib
+import json
+import queue
+import subprocess
+import threading
+import time
+import urllib.request
+
+from paho.mqtt import client as mqtt
+
+from drivers.broker import parse_address
+from epochq.telemetry.publisher import Publisher
+from tests.processes import epochq
+
+PATIENCE_S = 60
+
+
+class Listener:
+    """A plain MQTT 3.1.1 client. `heard` has (name, kind, message) for all that `until` has gone past."""
+
+    def __init__(self, broker, topics="epochq/#"):
+        self.heard, self._waiting, subscribed = [], queue.SimpleQueue(), threading.Event()
+        self._client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        self._client.on_message = lambda _, __, message: self._waiting.put(message)
+        self._client.on_subscribe = lambda *_: subscribed.set()
+        self._client.connect("127.0.0.1", broker.port)
+        self._client.subscribe(topics)
+        self._client.loop_start()
+        assert subscribed.wait(PATIENCE_S)
+
+    def publish(self, topic, payload, retain=False):
+        self._client.publish(topic, payload, qos=1, retain=retain).wait_for_publish(PATIENCE_S)
+
+    def until(self, kind, check=lambda _: True, **fields):
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            message = self._waiting.get(timeout=max(0, deadline - time.monotonic()))
+            _, name, its_kind = message.topic.split("/")
+            if its_kind != "command" and message.payload:
+                body = json.loads(message.payload, parse_constant=_not_json)
+                self.heard.append((name, its_kind, body))
+                if its_kind == kind and fields.items() <= body.items() and check(body):
+                    return body
+
+    def next_payload(self):
+        return self._waiting.get(timeout=PATIENCE_S).payload
+
+    def all(self, kind):
+        return [body for _, its_kind, body in self.heard if its_kind == kind]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+def _not_json(constant):
+    raise AssertionError(f"{constant} is not JSON")
+
+
+def eventually(check):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (found := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def status(state="running", **fields):
+    return json.dumps({"version": 1, "run": "a", "time": time.time(), "state": state} | fields).encode()
+
+
+@contextlib.contextmanager
+def web_monitor(url):
+    """Yields `epochq monitor` and the address of its page."""
+    with epochq("monitor", url, "--port", 0, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        yield process, process.stderr.readline().split()[-1]
+
+
+def frames(page, name=""):
+    with urllib.request.urlopen(f"{page}events?name={name}", timeout=PATIENCE_S) as stream:
+        yield from (json.loads(line[6:]) for line in stream if line.startswith(b"data: "))
+
+
+@contextlib.contextmanager
+def replaying(url, heard, copies):
+    """Publishes a recorded run at its own pace, stamped anew, as `copies` controllers with a connection each."""
+    over = threading.Event()
+
+    async def one(number):
+        name = f"rig-{number:03}"
+        publisher = Publisher(parse_address(url), name, name, "", lambda *_: None)
+        await asyncio.sleep(number / copies)
+        while True:
+            began, first, latest = time.time(), heard[0][2]["time"], 0
+            for _, kind, body in heard:
+                if body["time"] - first > latest:
+                    latest = body["time"] - first
+                    await asyncio.sleep(began + latest - time.time())
+                # Stamped when it was due, so that falling behind here counts as lag too.
+                publisher.put(kind, json.dumps(body | {"time": began + latest, "run": name}))
+                if over.is_set():
+                    return
+
+    async def everyone():
+        await asyncio.gather(*map(one, range(copies)))
+
+    thread = threading.Thread(target=asyncio.run, args=[everyone()])
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
