@@ -1,0 +1,120 @@
+"""One whole reset's work: from samples to a table. It depends on nothing but its arguments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.discretizer import Edges, table_bins, table_edges
+from controller.fitted.aims import Aims, aims_of, reward_span
+from controller.fitted.dynamics import Dynamics, fit_dynamics
+from controller.fitted.grid import Grid, build_grid, periods_of
+from controller.fitted.planner import Planner
+from controller.fitted.ranges import observed_sensors
+from controller.fitted.rules import learn_judge
+from controller.fitted.samples import Samples, coarse_cells, coarse_count
+from controller.fitted.terms import WIDTH, action_features
+from controller.fitted.work import Work, spans
+from controller.learner import Arrays
+from controller.plant import Floats, Sensor, Spec
+
+_PROBES = 7
+
+
+@dataclass(frozen=True)
+class Plan:
+    edges: Edges
+    ranges: Floats
+    """Each sensor's low and high."""
+    dynamics: Dynamics
+    aims: Aims
+    q: Floats
+    curious_q: Floats
+    """The values of going where there are no samples. Empty unless the next episode explores."""
+
+    @classmethod
+    def blank(cls, spec: Spec) -> "Plan":
+        q = np.zeros((int(np.prod(table_bins(spec))), spec.actions))
+        ranges = np.array([(sensor.low, sensor.high) for sensor in spec.sensors], float)
+        return cls(table_edges(spec), ranges, Dynamics.unknown(len(spec.sensors)), Aims(), q, q[:0])
+
+    @property
+    def fitted(self) -> bool:
+        return len(self.dynamics.terms) > 0
+
+    def arrays(self) -> Arrays:
+        return {
+            "bins": np.array([len(axis) + 1 for axis in self.edges]),
+            "edges": np.concatenate(self.edges),
+            "ranges": self.ranges.copy(),
+            "aims": np.array(self.aims),
+            "q": self.q.copy(),
+            "curious_q": self.curious_q.copy(),
+            **{name: array.copy() for name, array in vars(self.dynamics).items()},
+        }
+
+    def restored(self, saved: Mapping[str, NDArray[Any]]) -> "Plan":
+        """The plan in `saved`, which must have this one's shape."""
+        own = self.arrays()
+        if not np.array_equal(saved["bins"], own["bins"]):
+            raise ValueError(f"the saved table has bins {saved['bins'].tolist()}, not {own['bins'].tolist()}")
+        shapes = {"terms": [(len(saved["terms"]), WIDTH)], "curious_q": [self.q.shape, self.q[:0].shape]}
+        for name, array in own.items():
+            if saved[name].dtype != array.dtype or saved[name].shape not in shapes.get(name, [array.shape]):
+                raise ValueError(f"the saved {name} does not fit this plant")
+        cuts = pairwise(accumulate(map(len, self.edges), initial=0))
+        return Plan(
+            tuple(tuple(saved["edges"][start:stop].tolist()) for start, stop in cuts),
+            saved["ranges"].copy(),
+            Dynamics(*(saved[field.name].copy() for field in fields(Dynamics))),
+            Aims(*saved["aims"].tolist()),
+            saved["q"].copy(),
+            saved["curious_q"].copy(),
+        )
+
+
+class PlanMaker:
+    def __init__(self, spec: Spec, gamma: float, may_explore: bool) -> None:
+        self._spec, self._gamma, self._may_explore = spec, gamma, may_explore
+        self.features = action_features(spec)
+        self._grids: dict[tuple[Sensor, ...], Grid] = {}
+
+    def make(self, samples: Samples, last: Dynamics, stuck: bool) -> Work[Plan]:
+        spec, gamma = self._spec, self._gamma
+        sensors = observed_sensors(spec, samples)
+        yield
+        edges = table_edges(replace(spec, sensors=sensors))
+        ranges, periods = (
+            np.array([(sensor.low, sensor.high) for sensor in sensors], float),
+            periods_of(sensors),
+        )
+        low, high = ranges.T
+        dynamics = yield from fit_dynamics(samples, self.features, low, high, periods, last)
+        if spec.judge is None:
+            judge = yield from learn_judge(samples, spec.sensors, self.features, low, high, periods)
+            grid = yield from build_grid(sensors, edges, judge, spec.actions, 1)
+        else:
+            if sensors not in self._grids:
+                self._grids = {
+                    sensors: (yield from build_grid(sensors, edges, spec.judge, spec.actions, _PROBES))
+                }
+            grid = self._grids[sensors]
+        planner = Planner(grid, dynamics, self.features, gamma)
+        q, values = yield from planner.solve(grid.rewards, reward_span(grid)[1])
+        aims, curious_q = aims_of(grid, values, gamma, spec.judge is not None), q[:0]
+        if self._may_explore and (stuck or aims.blind):
+            curious_q, _ = yield from planner.solve((yield from _novelty(grid, samples, low, high)), 0.0)
+        return Plan(edges, ranges, dynamics, aims, q, curious_q)
+
+
+def _novelty(grid: Grid, samples: Samples, low: Floats, high: Floats) -> Work[Floats]:
+    """Rewards for exploring: high where samples are few, and nothing where the episode ends."""
+    visits = np.bincount(coarse_cells(samples["after"], low, high), minlength=coarse_count(len(low)))
+    rewards = np.empty(grid.rewards.shape)
+    for nodes in spans(rewards.shape[1], 20 * len(low) + len(rewards)):
+        rewards[:, nodes] = ~grid.ends[:, nodes] / (1 + visits[coarse_cells(grid.points(nodes), low, high)])
+        yield
+    return rewards

@@ -1,0 +1,188 @@
+"""The sweep: value iteration on the grid, through the fitted dynamics.
+
+A successor falls between nodes, and is shared among the corners of the simplex around it. That blur stands
+for the many states that one cell hides, so the plan keeps a margin from every limit.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.fitted.dynamics import Dynamics
+from controller.fitted.grid import Grid
+from controller.fitted.work import Work, spans
+from controller.jit import lean
+from controller.plant import Floats
+
+Nodes = NDArray[np.int32]
+Shares = NDArray[np.float32]
+
+_SETTLED = 1e-4  # the largest change in a pass, as a share of the spread of the values
+_MOST_PASSES = 600
+
+
+class Planner:
+    def __init__(self, grid: Grid, dynamics: Dynamics, features: Floats, gamma: float) -> None:
+        self._grid, self._dynamics, self._features, self._gamma = grid, dynamics, features, gamma
+        self._counts = np.array([len(axis) for axis in grid.axes])
+        self._axes = np.zeros((len(grid.axes), self._counts.max()))
+        for padded, axis in zip(self._axes, grid.axes, strict=True):
+            padded[: len(axis)] = axis
+        self._cost = len(grid.rewards) * (2 * len(dynamics.terms) + 40 * len(grid.axes))
+
+    def solve(self, rewards: Floats, base: float) -> Work[tuple[Floats, Floats]]:
+        """The table's Q values and the nodes' values, for these rewards by action and node.
+
+        Values start from `base` a tick for ever, and are kept relative to that, so that a remote risk still
+        shows in them.
+        """
+        grid, gamma = self._grid, self._gamma
+        (actions, count), forever = rewards.shape, base / (1 - gamma)
+        corners = np.empty((count, actions, len(grid.axes) + 1), np.int32)
+        shares, gains = np.empty(corners.shape, np.float32), np.empty((count, actions))
+        for nodes in spans(count, self._cost):
+            self._look_ahead(grid.points(nodes), rewards, base, corners[nodes], shares[nodes], gains[nodes])
+            _fold_loops(nodes.start, gamma, corners[nodes], shares[nodes], gains[nodes])
+            yield
+
+        values = np.zeros(count)
+        pieces = list(spans(count, corners[0].size))
+        for number in range(_MOST_PASSES):
+            change, step = 0.0, -1 if number % 2 else 1
+            for nodes in pieces[::step]:
+                first, last = (nodes.start, nodes.stop - 1)[::step]
+                change = max(change, _back_up(first, last, step, corners, shares, gains, values))
+                yield
+            if number % 4 == 0:
+                spread = float(np.ptp(values))
+            if change <= _SETTLED * spread:
+                break
+
+        q = np.empty((len(grid.stand_ins), actions))
+        for cells in spans(len(q), 2 * self._cost):
+            rows = slice(cells.stop - cells.start)
+            self._look_ahead(grid.stand_ins[cells], rewards, base, corners[rows], shares[rows], gains[rows])
+            q[cells] = (
+                gains[rows] + gamma * np.einsum("ijk,ijk->ij", shares[rows], values[corners[rows]]) + forever
+            )
+            yield
+        return q, values + forever
+
+    def _look_ahead(
+        self, points: Floats, rewards: Floats, base: float, corners: Nodes, shares: Shares, gains: Floats
+    ) -> None:
+        grid, ending = self._grid, self._gamma * base / (1 - self._gamma)
+        room = np.empty((2, len(grid.axes)))
+        for action in range(len(rewards)):
+            after = self._dynamics.successors(points, self._features[action])
+            _share_out(after, self._axes, self._counts, grid.periods, room, action, corners, shares)
+            _collect(rewards[action], grid.ends[action], base, ending, action, corners, shares, gains)
+
+
+@lean
+def _share_out(
+    points: Floats,
+    axes: Floats,
+    counts: NDArray[np.int64],
+    periods: Floats,
+    room: Floats,
+    action: int,
+    corners: Nodes,
+    shares: Shares,
+) -> None:
+    """Walk from the nearest node towards the point, one axis at a time, the furthest first."""
+    sensors = len(counts)
+    for row in range(len(points)):
+        node, stride = 0, 1
+        for sensor in range(sensors - 1, -1, -1):
+            count, first, reading = counts[sensor], axes[sensor, 0], points[row, sensor]
+            if periods[sensor]:
+                reading -= periods[sensor] * math.floor((reading - first) / periods[sensor])
+            lower, upper = 0, count
+            while upper - lower > 1:
+                middle = (lower + upper) // 2
+                if axes[sensor, middle] <= reading:
+                    lower = middle
+                else:
+                    upper = middle
+            if upper < count:
+                part = (reading - axes[sensor, lower]) / (axes[sensor, upper] - axes[sensor, lower])
+            elif periods[sensor]:
+                upper, part = (
+                    0,
+                    (reading - axes[sensor, lower]) / (first + periods[sensor] - axes[sensor, lower]),
+                )
+            else:
+                upper, part = lower, 0.0
+            if part > 0.5:
+                lower, upper, part = upper, lower, 1.0 - part
+            node += lower * stride
+            room[0, sensor], room[1, sensor] = part if part > 0.0 else 0.0, (upper - lower) * stride
+            stride *= count
+        left = 1.0
+        for corner in range(sensors):
+            furthest = 0
+            for sensor in range(1, sensors):
+                if room[0, sensor] > room[0, furthest]:
+                    furthest = sensor
+            corners[row, action, corner], shares[row, action, corner] = node, left - room[0, furthest]
+            node, left = node + int(room[1, furthest]), room[0, furthest]
+            room[0, furthest] = -1.0
+        corners[row, action, sensors], shares[row, action, sensors] = node, left
+
+
+@lean
+def _collect(
+    rewards: Floats,
+    ends: NDArray[np.bool_],
+    base: float,
+    ending: float,
+    action: int,
+    corners: Nodes,
+    shares: Shares,
+    gains: Floats,
+) -> None:
+    """The expected reward of each step. Corners where the episode ends lose their share of the future."""
+    for row in range(len(gains)):
+        gain = 0.0
+        for corner in range(corners.shape[2]):
+            node, share = corners[row, action, corner], shares[row, action, corner]
+            gain += share * (rewards[node] - base)
+            if ends[node]:
+                gain -= share * ending
+                shares[row, action, corner] = 0.0
+        gains[row, action] = gain
+
+
+@lean
+def _fold_loops(first: int, gamma: float, corners: Nodes, shares: Shares, gains: Floats) -> None:
+    """Solve for staying at the same node, so that a fast tick rate needs no more passes than a slow one."""
+    for row in range(len(gains)):
+        for action in range(gains.shape[1]):
+            staying = 0.0
+            for corner in range(corners.shape[2]):
+                if corners[row, action, corner] == first + row:
+                    staying += shares[row, action, corner]
+                    shares[row, action, corner] = 0.0
+            repeats = 1.0 / (1.0 - gamma * min(staying, 1.0))
+            gains[row, action] *= repeats
+            for corner in range(corners.shape[2]):
+                shares[row, action, corner] *= gamma * repeats
+
+
+@lean
+def _back_up(
+    first: int, last: int, step: int, corners: Nodes, shares: Shares, gains: Floats, values: Floats
+) -> float:
+    change = 0.0
+    for done in range(abs(last - first) + 1):
+        node, best = np.uint64(first + done * step), -math.inf
+        for action in range(gains.shape[1]):
+            value = gains[node, action]
+            for corner in range(corners.shape[2]):
+                value += shares[node, action, corner] * values[np.uint32(corners[node, action, corner])]
+            best = max(best, value)
+        change = max(change, abs(best - values[node]))
+        values[node] = best
+    return change
