@@ -1,8 +1,10 @@
 """From names in a config to plants and learners."""
 
+import contextlib
 import dataclasses
 import inspect
 import pkgutil
+from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -109,7 +111,8 @@ def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
     except BadInput as error:
         unused = f"not a setting of the {config.learner_name} learner"
         raise BadInput(str(error).replace("unknown key", unused)) from None
-    return kind(spec, options, seed)
+    with _blaming(config.learner_name):
+        return kind(spec, options, seed)
 
 
 def _users_own(name: str, group: str, folder: Path) -> Any:
@@ -125,17 +128,24 @@ def _users_own(name: str, group: str, folder: Path) -> Any:
 
 def _built(factory: Any, name: str, config: Config) -> Plant:
     """A user's plant takes its `plant.*` settings as keyword arguments."""
-    try:
+    with _blaming(name):
         parameters = inspect.signature(factory).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             for key in config.plant.keys() - parameters.keys():
                 raise BadInput(f"plant.{key}: unknown key; {suggest(key, parameters)}")
         made = factory(**config.plant)
+    return _adapted(made, Config({}, config.folder))
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Whatever a constructor raises becomes one line."""
+    try:
+        yield
     except EpochqError:
         raise
     except Exception as error:
         raise BadInput(f"{name}: {type(error).__name__}: {error}") from error
-    return _adapted(made, Config({}, config.folder))
 
 
 def _adapted(thing: Any, config: Config) -> Plant:

@@ -4,7 +4,6 @@ import importlib
 import logging
 import os
 import sys
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -38,8 +37,7 @@ def main() -> None:
     )
     app.callback()(_overview)
     for name in COMMANDS:
-        if find_spec(f"epochq.commands.{name}"):
-            app.command(name)(getattr(importlib.import_module(f"epochq.commands.{name}"), name))
+        app.command(name)(getattr(importlib.import_module(f"epochq.commands.{name}"), name))
     try:
         app(prog_name="epochq")
     except EpochqError as error:

@@ -129,11 +129,11 @@ class Session:
         return Result(self.run, self.out)
 
     async def execute(self) -> None:
-        with self._held, stopping_on_signals(self.run):
+        with self._held, stopping_on_signals(self.run.abort):
             await self.run.until(self.episodes)
 
     def execute_blocking(self) -> None:
-        with stopping_on_signals(self.run):
+        with stopping_on_signals(self.run.abort):
             if not _inside_event_loop():
                 return self._execute_on_a_new_loop()
             # A notebook's own loop is busy with this very call, so the run gets a thread.

@@ -1,12 +1,13 @@
 """Turns the signals that would end the process into an orderly stop."""
 
+import asyncio
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
 
 from controller.errors import Stopped
-from controller.loop import Run
 
 _ENDING = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)
@@ -14,11 +15,11 @@ _ENDING = [
 
 
 @contextlib.contextmanager
-def stopping_on_signals(run: Run) -> Iterator[None]:
+def stopping_on_signals(abort: Callable[[Stopped], object]) -> Iterator[None]:
     """A handler that the program has installed itself is left alone, and so is `nohup`."""
 
     def stop(number: int, _: object) -> None:
-        run.abort(Stopped(f"stopped by {signal.Signals(number).name}", number))
+        abort(Stopped(f"stopped by {signal.Signals(number).name}", number))
 
     replaced = {}
     if threading.current_thread() is threading.main_thread():
@@ -33,3 +34,21 @@ def stopping_on_signals(run: Run) -> Iterator[None]:
     finally:
         for number, handler in replaced.items():
             signal.signal(number, handler)
+
+
+def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
+    """Run a command's coroutine. A signal cancels it and raises `Stopped`, once its clean-up is done."""
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # as MQTT needs on Windows
+        loop = runner.get_loop()
+        task, reasons = loop.create_task(work), list[Stopped]()
+
+        def cancel_once(reason: Stopped) -> None:
+            reasons.append(reason)
+            if len(reasons) == 1:
+                loop.call_soon_threadsafe(task.cancel)
+
+        with stopping_on_signals(cancel_once):
+            runner.run(asyncio.wait([task]))
+    if task.cancelled():
+        raise reasons[0]
+    task.result()

@@ -6,6 +6,7 @@ exploration does not depend on their scale or sign.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class EpochLearner(TableLearner):
         self._ways = ways = Planner(self.pull, counts, self._known, self.owed)
         ways.plan[["gamma", "tolerance", "pull", "scale"]] = (_PULL_GAMMA, _PULL_TOLERANCE, 1, 1.0)
         self._apply_options()
-        self._tick_with = (
+        tick_with = (
             self.q,
             self.pull,
             self.owed,
@@ -100,7 +101,7 @@ class EpochLearner(TableLearner):
             ),
             *(ways.plan, self._schedule, self._now, options.beta is None),
         )
-        self._tick = bind(_tick, *self._tick_with, 0, 0.0, 0, False, False)
+        self._tick = partial(bind(_tick, *tick_with, 0, 0.0, 0, False, False), *tick_with)
         self._end = bind(_end, *self._end_with, 0)
 
     def arrays(self) -> Arrays:
@@ -125,7 +126,7 @@ class EpochLearner(TableLearner):
     def step(
         self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> int:
-        return self._tick(*self._tick_with, action, reward, observation, terminated, learn)
+        return self._tick(action, reward, observation, terminated, learn)
 
     def end_episode(self, outcome: Outcome) -> None:
         done = 0
@@ -147,7 +148,7 @@ class EpochLearner(TableLearner):
         self._apply_options()
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        self.load(saved)
+        super().adopt(saved)
         edges = self.counts.edges
         totals = np.bincount(edges["pair"], edges["weight"], self.q.size)
         edges["weight"] *= _ADOPTED_WEIGHT / np.maximum(totals, _ADOPTED_WEIGHT)[edges["pair"]]

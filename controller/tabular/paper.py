@@ -1,5 +1,7 @@
 """Zajdel's prioritized epoch-incremental Q-learning: Fig. 1 of the 2012 paper, by its step numbers."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
@@ -40,13 +42,13 @@ class PaperLearner(TableLearner):
         self._marks = np.zeros(self.states, np.int32)
         self._progress = np.zeros(1, _PROGRESS)
         self._length = 0
-        self._tick_with = (self.q, self.dice, counts.journal, options.gamma, options.beta, options.epsilon)
+        tick_with = (self.q, self.dice, counts.journal, options.gamma, options.beta, options.epsilon)
         self._count_with = (counts.journal, counts.edges, counts.tries, counts.first_in, counts.used)
         self._sweep_with = (
             *(self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress),
             *(options.gamma, options.lambda_, options.alpha),
         )
-        self._tick = bind(_tick, *self._tick_with, 0, 0, 0, 0.0, 0, False, False)
+        self._tick = partial(bind(_tick, *tick_with, 0, 0, 0, 0.0, 0, False, False), *tick_with)
         self._count = bind(_count, *self._count_with, 0, 0)
         self._sweep = bind(_sweep, *self._sweep_with)
 
@@ -63,7 +65,7 @@ class PaperLearner(TableLearner):
         state, length = self.state, self._length
         self.state = after = self.state_of(observation)
         self._length = length + learn
-        return self._tick(*self._tick_with, length, state, action, reward, after, terminated, learn)
+        return self._tick(length, state, action, reward, after, terminated, learn)
 
     def end_episode(self, outcome: Outcome) -> None:
         super().end_episode(outcome)

@@ -57,9 +57,15 @@ class TableLearner(Learner):
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
         for name, array in self.arrays().items():
-            if array.shape != saved[name].shape:  # a store that has grown
-                array.resize(saved[name].shape, refcheck=False)
-            array[...] = saved[name]
+            stored = saved[name]
+            if name == "edges" and len(stored) > len(array):  # the counts' one store that grows
+                array.resize(len(stored), refcheck=False)
+            if (array.shape, array.dtype) != (stored.shape, stored.dtype):
+                raise ValueError(f"its array {name} has another shape or type")
+            array[...] = stored
+
+    def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        self.load({**saved, "dice": self.dice})  # a new run follows its own seed
 
 
 @inline

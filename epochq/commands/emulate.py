@@ -30,7 +30,7 @@ def emulate(
     from drivers.links import make_link
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.interruptible import run_until_signal
+    from epochq.signals import run_until_signal
     from plants.emulator import Emulator
     from plants.link_table import link_errors, link_table
 

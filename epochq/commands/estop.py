@@ -15,7 +15,7 @@ def estop(
     """Latch a device's emergency stop, whoever controls it."""
     from drivers.links import make_link
     from drivers.session import Session
-    from epochq.interruptible import run_until_signal
+    from epochq.signals import run_until_signal
     from plants.link_table import link_errors, link_table
 
     values = {key.removeprefix("link."): value for key, value in parse_settings(settings).items()}

@@ -37,7 +37,7 @@ def jog(
     from epochq.bringup.jogging import jog_action
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.interruptible import run_until_signal
+    from epochq.signals import run_until_signal
     from plants.link_table import link_errors, link_table, wiring
     from plants.person import press_enter
 

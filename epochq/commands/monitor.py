@@ -27,8 +27,8 @@ def monitor(
     """Watch every controller on a broker, in the terminal or on a web page."""
     from drivers.broker import parse_address
     from epochq.extras import need
-    from epochq.interruptible import run_until_signal
     from epochq.monitor import program
+    from epochq.signals import run_until_signal
     from plants.link_table import link_errors
 
     page = (host or "127.0.0.1", port) if web or host or port is not None else None
