@@ -28,6 +28,11 @@ from tests.runs import SLIPPERY, Counter, fingerprint
 
 KILLS, KILLS_PER_RUN, FULL_DISKS = 100, 5, 10
 ENDLESS, DAY_ROWS = 5_000_000, 24 * 3600 * 50
+SIMULATIONS = [
+    ("maze", SLIPPERY),
+    ("maze", SLIPPERY | {"learner.name": "paper"}),
+    ("cartpole", {"plant.noise": 1, "plant.delay": 1}),
+]
 FORK = multiprocessing.get_context("fork")
 chance = random.Random()
 
@@ -89,14 +94,17 @@ def kill(out, life, number):
 
 
 def fill(out, life, number):
-    child = FORK.Process(
-        target=life,
-        kwargs={"file_limit": int(10 ** chance.uniform(3, (life.keywords.get("realtime") and 5) or 7))},
-    )
-    child.start()
-    child.join(2)
-    child.kill()
-    child.join()
+    """Until a limit on the size of files stops the run. One that it is slow to reach is drawn again."""
+    while True:
+        limit = int(10 ** chance.uniform(3, 4.75 if "realtime" in life.keywords else 6.5))
+        child = FORK.Process(target=life, kwargs={"file_limit": limit})
+        child.start()
+        child.join(1.5)
+        if child.exitcode == 0:
+            return
+        assert child.is_alive()
+        child.kill()
+        child.join()
 
 
 def saved_episodes(out):
@@ -111,16 +119,17 @@ def under_the_virtual_clock(folder, mishap, count, per_run, name):
     opened, equal, lost_s = 0, 0, 0.0
     for run in range(count // per_run):
         out, whole = folder / "cut", folder / "whole"
-        settings = SLIPPERY | {"learner.name": ("epoch", "paper")[run % 2]}
+        plant, settings = SIMULATIONS[run % len(SIMULATIONS)]
         for number in range(per_run):
             Diary.ended[0] = 0
-            mishap(out, functools.partial(live, "maze", out, settings=settings, seed=run), number)
+            mishap(out, functools.partial(live, plant, out, settings=settings, seed=run), number)
             saved = saved_episodes(out)
             opened += saved is not None
-            if Diary.ended[0]:
+            # A kill can fall between an episode's save and its entry in the diary.
+            if Diary.ended[0] and Diary.ended.argmax() > (saved or 0):
                 lost_s = max(lost_s, Diary.ended.max() - max(Diary.ended[0], Diary.ended[saved or 0]))
         for path in (out, whole):
-            epochq.train("maze", (saved or 0) + 100, run, settings=settings, out=path, resume=True)
+            epochq.train(plant, (saved or 0) + 3, run, settings=settings, out=path, resume=True)
         equal += fingerprint(out) == fingerprint(whole)
         shutil.rmtree(out)
         shutil.rmtree(whole)
@@ -210,12 +219,13 @@ def a_days_log(folder):
 
 def main():
     logging.disable()
-    for name in ("epoch", "paper"):
-        epochq.train("maze", 1, settings={"learner.name": name})
+    for plant, settings in SIMULATIONS:
+        epochq.train(plant, 1, settings=settings)
     section(
         "The run folder",
         f"Each run is killed {KILLS_PER_RUN} times: in its first 50 ms, during a save, and at any moment. "
         "A full disk is a file size limit, set at random. "
+        "The simulations are slippery mazes and a noisy cart-pole. "
         "Equal means the same episodes, ticks and learner arrays.",
     )
     with tempfile.TemporaryDirectory() as scratch:

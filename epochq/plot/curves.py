@@ -56,6 +56,8 @@ def draw_sweeps(axes: Axes, sweep_s: NDArray[Any]) -> None:
     swept = sweep_s[: np.flatnonzero(sweep_s).max(initial=-1) + 1]
     draw_episodes(axes, "Sweep time", swept, np.zeros(len(swept), bool), ORANGE)
     if len(swept):
+        axes.set_yscale("linear")  # sweeps with nothing to do would stretch a log scale over many decades
+        axes.set_ylim(0, 1.05 * swept.max())
         axes.yaxis.set_major_formatter(EngFormatter("s"))
 
 

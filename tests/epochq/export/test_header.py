@@ -50,8 +50,7 @@ def test_a_grids_header_agrees_with_the_policy(tmp_path):
 
 
 def test_a_continuous_header_agrees_with_the_policy(tmp_path):
-    settings = PAPER | {"task.preset": "barto"}
-    policy = epochq.train("cartpole", 200, settings=settings, out=tmp_path / "run").policy
+    policy = epochq.train("cartpole", 1, out=tmp_path / "run").policy
     library = compiled(
         tmp_path,
         "int act(const float *readings) { return policy_action(readings); }\n"

@@ -22,6 +22,8 @@ RUNS = {
     "blocking": ("blocking", {"plant.change_after": 500}),
     "paper-shortcut": ("shortcut", {"plant.change_after": 2000} | PAPER),
     "gym": ("gym:FrozenLake-v1", {}),
+    "cartpole": ("cartpole", {"plant.noise": 1, "plant.delay": 1, "loop.max_steps": 200}),
+    "gym-cartpole": ("gym:CartPole-v1", {"loop.max_steps": 100}),
     "paper-gym": ("gym:CartPole-v1", PAPER),
     "paper-rover": ("rover", PAPER),
     "paper-ballbeam": ("ballbeam", PAPER | {"loop.rate_hz": 25}),
