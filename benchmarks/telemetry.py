@@ -13,7 +13,7 @@ from benchmarks.report import row, section
 from tests.broker import Broker
 from tests.watching import Listener, frames, replaying, web_monitor
 
-RATE_HZ, SECONDS, ROUNDS = 1000, 4, 5
+RATE_HZ, SECONDS, ROUNDS = 1000, 3, 7
 CONTROLLERS, FOLLOWED_S = 100, 15
 LONG_RUN = 10**7
 BROKERS = {"healthy": lambda _: None, "frozen": Broker.freeze, "dead": Broker.kill}
@@ -120,10 +120,10 @@ def memory():
 def main():
     section(
         "Telemetry and the monitor",
-        f"`python -m benchmarks.telemetry`. Timing is the median of {ROUNDS} interleaved rounds of {SECONDS} s, "
-        "stamped by the plant, with mosquitto on the same machine. The 100 controllers are one process that "
-        "replays a real run over 100 connections; lag is from a status being due to its arrival on the page's "
-        "event stream.",
+        f"`python -m benchmarks.telemetry`. Timing is the median of {ROUNDS} interleaved rounds of "
+        f"{SECONDS} s, stamped by the plant, with mosquitto on the same machine. The {CONTROLLERS} "
+        "controllers are one process that replays a real run over a connection each; lag is from a status "
+        "being due to its arrival on the page's event stream.",
     )
     logging.getLogger("epochq").setLevel(logging.ERROR)
     tick_cost()

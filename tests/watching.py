@@ -89,7 +89,7 @@ def frames(page, name=""):
 
 @contextlib.contextmanager
 def replaying(url, heard, copies):
-    """Publishes a recorded run at its own pace, stamped anew, as `copies` controllers with a connection each."""
+    """Publishes a recorded run at its own pace, as `copies` controllers with a connection each."""
     over = threading.Event()
 
     async def one(number):

@@ -16,8 +16,7 @@ MAX_CONTROLLERS = 500
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _HISTORY = {"sample": 300, "timing": 120, "sweep": 40, "episode": 8}
 _SPARK_POINTS = 24
-_URGENCY = {"silent": 0, "offline": 2, "fault": 2, "stopped": 3, "finished": 3}
-_LIVE = 1
+_NEWS_FOR_S = 3600
 
 M = TypeVar("M", bound=Message)
 
@@ -79,6 +78,14 @@ class Controller:
     def awaits_stop(self) -> bool:
         return bool(self.status and self.stopping == self.status.run and self.state not in AT_REST)
 
+    @property
+    def rank(self) -> int:
+        """The silent, which may still be moving; recent failures; the live; and the rest."""
+        state, told = self.state, self.status.time if self.status else 0
+        if state in ("offline", "fault"):
+            return 1 if (time.time() - told if told else self.quiet_s) < _NEWS_FOR_S else 3
+        return 0 if state == "silent" else 3 if state in ENDED else 2
+
     def summary(self) -> dict[str, Any]:
         """One row of the overview."""
         status, state, timing, curve = self.status, self.state, self.newest(Timing), self.newest(Curve)
@@ -125,9 +132,9 @@ class Fleet:
             self.ignored += 1
 
     def shown(self) -> list[Controller]:
-        """The silent first, since they may still be moving; then the live, the failed and the finished."""
+        """Those that need attention come first."""
         known = [controller for controller in self.controllers.values() if controller.status]
-        return sorted(known, key=lambda it: (_URGENCY.get(it.state, _LIVE), it.name))
+        return sorted(known, key=lambda it: (it.rank, it.name))
 
     def _accept(self, name: str, kind: str, payload: bytes) -> bool:
         if (

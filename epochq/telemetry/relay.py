@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,17 @@ def tell(event: str, text: str = "") -> None:
 def parsed(line: bytes) -> Any:
     """NaN and infinity, which JSON lacks, become null."""
     return json.loads(line, parse_constant=lambda _: None)
+
+
+def _give_way() -> None:
+    """Leave the core to the tick. The idle class would go further, but could starve a stop command."""
+    if sys.platform == "linux":
+        for thread in threading.enumerate():
+            with contextlib.suppress(OSError):  # as when the whole run is nicer still
+                os.sched_setscheduler(thread.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
+                os.setpriority(os.PRIO_PROCESS, thread.native_id or 0, _NICENESS)
+    elif sys.platform != "win32":
+        os.nice(_NICENESS)
 
 
 class Relay:
@@ -60,8 +72,7 @@ class Relay:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
         tell("ready")
-        if sys.platform != "win32":
-            os.nice(_NICENESS)
+        _give_way()
         await self._follow()
         if self._site:
             self._site.fleet.receive(name, "status", self._payload("status", self._status).encode())

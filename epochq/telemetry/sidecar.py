@@ -39,7 +39,7 @@ class Sidecar:
     def send(self, lines: bytes) -> None:
         """Blocks while the relay is frozen, so the loop's thread must not call it."""
         assert self.process.stdin
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):  # the relay is dead, or its pipe closed
             self.process.stdin.write(lines)
             self.process.stdin.flush()
 

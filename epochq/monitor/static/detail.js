@@ -13,9 +13,9 @@ const known = {};
 const charts = {
   reward: new Chart($("reward"), { height: 150, tones: ["blue"], across: "episodes", filled: true }),
   steps: new Chart($("steps"), { height: 150, tones: ["violet"], across: "episodes", filled: true }),
-  lateness: new Chart($("lateness"), { height: 104, tones: ["amber"], across: TIMING_WINDOW_S, filled: true, format: micros }),
-  pace: new Chart($("pace"), { height: 104, tones: ["amber"], across: TIMING_WINDOW_S, filled: true }),
-  sweeps: new Chart($("sweeps"), { height: 104, tones: ["line", "teal", "amber"], across: "episodes", bars: true, format: duration }),
+  lateness: new Chart($("lateness"), { height: 176, tones: ["amber"], across: TIMING_WINDOW_S, filled: true, format: micros }),
+  pace: new Chart($("pace"), { height: 176, tones: ["amber"], across: TIMING_WINDOW_S, filled: true }),
+  sweeps: new Chart($("sweeps"), { height: 176, tones: ["wall", "teal", "amber"], across: "episodes", bars: true, format: duration }),
 };
 let sensors = { described: "", charts: [] };
 
@@ -42,7 +42,7 @@ function heading(row, status, timing, onBroker) {
   write($("about"), about.filter(Boolean).join(" · "));
   const when = status.time ? ` Last report: ${new Date(status.time * 1000).toLocaleString()}.` : "";
   const notice = {
-    silent: `Silent for ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
+    silent: `Silent for at least ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
     offline: `Offline: ${row.reason}.${when} Check that the robot is at rest.`,
     fault: `The run ended in a fault: ${row.reason}`,
     stopped: `The run was ${row.reason}.`,
@@ -88,7 +88,7 @@ function samples(status) {
     sensors.charts.forEach((chart) => chart.destroy());
     const homes = status.sensors.map(() => make("div"));
     $("sensors").replaceChildren(...homes);
-    const style = { height: homes.length > 2 ? 84 : 150, tones: ["teal"], across: SENSOR_WINDOW_S };
+    const style = { height: homes.length > 2 ? 92 : 150, tones: ["teal"], across: SENSOR_WINDOW_S };
     const chart = (sensor, at) => new Chart(homes[at], { ...style, limits: sensor.limits ?? [], stepped: sensor.name === "state" });
     sensors = { described, charts: status.sensors.map(chart) };
   }
@@ -131,13 +131,16 @@ function sweeps(timing, real) {
 }
 
 function health(status, timing, message) {
-  const counters = (prefix, values) => Object.entries(values ?? {}).map(([name, value]) => [prefix + name.replaceAll("_", " "), number(value)]);
-  const link = counters("link: ", message?.link);
-  list($("health"), [
-    ...(link.length ? link : [["link", message ? "none" : "–"]]),
-    ...counters("learner: ", message?.learner),
-    ["ticks not learned from", number(timing?.unlearned)],
-    ...counters("missed ticks: ", timing?.overruns),
-    ...counters("telemetry: ", { dropped: status.dropped, reconnects: message?.telemetry.reconnects ?? 0 }),
-  ]);
+  const missed = Object.entries(timing?.overruns ?? {}).map(([phase, count]) => [`missed in ${phase}`, count]);
+  const groups = {
+    Link: message?.link,
+    Learner: { ...message?.learner, "unlearned ticks": timing?.unlearned, ...Object.fromEntries(missed) },
+    Telemetry: { dropped: status.dropped, reconnects: message?.telemetry.reconnects },
+  };
+  $("health").replaceChildren(...Object.entries(groups).flatMap(([title, values]) => {
+    const rows = Object.entries(values ?? {}).filter(([, value]) => value !== undefined);
+    const counters = make("dl", "counters");
+    list(counters, rows.map(([name, value]) => [name.replaceAll("_", " "), number(value)]));
+    return rows.length ? [make("h2", "", title), counters] : [];
+  }));
 }

@@ -108,10 +108,11 @@ function axes(pen, map, box) {
   const bottom = box.top + map.rows * box.down;
   const title = (axis) => axis.name + (axis.unit ? ` (${axis.unit})` : "");
   const label = (edge) => number(edge == null ? null : Math.abs(edge) < 1e-9 ? 0 : Number(edge.toPrecision(2)));
-  // Counted from the middle, so that a symmetric axis gets symmetric labels.
-  const ticks = (axis, room, need) => [...axis.edges.entries()].filter(
-    ([at]) => Math.min(at, axis.edges.length - 1 - at) % Math.ceil(need / room) === 0 &&
-      (2 * at === axis.edges.length - 1 || Math.abs(2 * at - axis.edges.length + 1) * room >= need));
+  const ticks = (axis, room, need) => {
+    const every = Math.ceil(need / room);
+    const first = Math.floor(((axis.edges.length - 1) % every) / 2);
+    return [...axis.edges.entries()].filter(([at]) => at % every === first);
+  };
   Object.assign(pen, { fillStyle: colour("soft"), font: "11px Inter, system-ui, sans-serif" });
   for (const [at, edge] of ticks(map.x, box.across, 42)) pen.fillText(label(edge), box.left + (at + 1) * box.across, bottom + 11);
   pen.fillText(title(map.x), box.left + (map.columns * box.across) / 2, bottom + 28);

@@ -61,12 +61,15 @@ def test_silence_is_shown_first_until_it_ends():
     now = [0.0]
     fleet = filled(clock=lambda: now[0])
     send(fleet, "status", "done", state="finished")
+    send(fleet, "status", "failed", state="fault")
+    send(fleet, "status", "failed-long-ago", state="fault", time=1)
     now[0] = 4.0
     for number in range(100):
         send(fleet, "status", f"busy-{number}")
     lines = drawn(fleet, 80, 24).splitlines()
     assert len(lines) <= 24 and lines[3].split()[:4] == ["rig", "SILENT", "4", "s"]
-    assert fleet.shown()[-1].state == "finished"
+    names = [it.name for it in fleet.shown()]
+    assert (names[1], *names[-2:]) == ("failed", "done", "failed-long-ago")
     send(fleet, "status")
     assert "SILENT" not in drawn(fleet)
 
