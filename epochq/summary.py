@@ -27,7 +27,7 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
         lines.append(f"learned route: {steps:,} steps" if steps else "no route to the goal is known yet")
         if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
             lines += ["  " + " ".join(row) for row in rows]
-    return "\n".join([*lines, f"saved in {result.out}"])
+    return "\n".join([*lines, f"run folder: {result.out}"])
 
 
 def _timing(timing: Timing) -> list[str]:
