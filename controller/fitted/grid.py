@@ -1,7 +1,8 @@
 """The points at which the sweep keeps values, and what the task pays at each.
 
-The nodes are the centres of the table's cells. A coarse table is subdivided, and a sensor whose limit ends the
-episode gets one more node just past it, so that drifting towards a limit is felt before it is reached.
+The nodes are the centres of the table's cells; a coarse table is subdivided. Each axis gets one more node
+at either end. Where a limit ends the episode it is just past the limit, so that a slow drift is felt.
+Elsewhere it is well outside the range, or leaving the table would look like a free brake.
 """
 
 import math
@@ -17,12 +18,16 @@ from controller.plant import Floats, Judge, Sensor
 _JUDGED_AT_ONCE = 144  # the judge may be a user's Python function, called row by row
 _MOST_NODES_PER_AXIS = 200
 _PROBES = 32
+_OVERHANG = 0.3  # as a share of the range
+_FEWEST_TO_OVERHANG = 7  # on shorter axes, two more nodes would multiply the work
 
 
 @dataclass(frozen=True)
 class Grid:
     axes: tuple[Floats, ...]
     periods: Floats
+    walled: tuple[int, ...]
+    """The sensors with a limit at both ends."""
     rewards: Floats
     """By action and node: the reward for arriving there."""
     ends: NDArray[np.bool_]
@@ -45,19 +50,23 @@ def build_grid(
     bounds = list(map(_bounds, sensors, edges))
     axes = _subdivided(bounds)
     widths = [np.gradient(axis) if len(axis) > 1 else np.zeros(1) for axis in axes]
+    judged, walls = list(axes), [0] * len(axes)
     for index, sensor in enumerate(sensors):
+        overhang = _OVERHANG * np.ptp(bounds[index]) * (len(axes[index]) >= _FEWEST_TO_OVERHANG)
         for side in () if sensor.wraps else (0, -1):
-            beyond = _beyond(sensor, bounds[index], side)
-            if _ends_at(judge, axes, index, beyond) > _ends_at(judge, axes, index, axes[index][side]):
-                at = len(axes[index]) if side else 0
-                axes[index], widths[index] = (
-                    np.insert(axes[index], at, beyond),
-                    np.insert(widths[index], at, 0),
-                )
+            beyond, last = _beyond(sensor, bounds[index], side), judged[index][side]
+            wall = _ends_at(judge, judged, index, beyond) > _ends_at(judge, judged, index, last)
+            if wall or overhang:
+                at, outside = (len(axes[index]), beyond + overhang) if side else (0, beyond - overhang)
+                axes[index] = np.insert(axes[index], at, beyond if wall else outside)
+                judged[index] = np.insert(judged[index], at, beyond if wall else last)
+                widths[index] = np.insert(widths[index], at, 0)
+                walls[index] += wall
             yield
-    rewards, ends = yield from _judged(judge, axes, widths, actions, probes)
+    rewards, ends = yield from _judged(judge, judged, widths, actions, probes)
     stand_ins = yield from _stand_ins(judge, bounds, probes > 1)
-    return Grid(tuple(axes), periods_of(sensors), rewards, ends, stand_ins)
+    walled = tuple(index for index, count in enumerate(walls) if count == 2)
+    return Grid(tuple(axes), periods_of(sensors), walled, rewards, ends, stand_ins)
 
 
 def _bounds(sensor: Sensor, edges: tuple[float, ...]) -> Floats:

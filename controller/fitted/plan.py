@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.discretizer import Edges, table_bins, table_edges
-from controller.fitted.aims import Aims, aims_of, reward_span
+from controller.fitted.aims import Aims, aims_of, survey, with_margins
 from controller.fitted.dynamics import Dynamics, fit_dynamics
 from controller.fitted.grid import Grid, build_grid, periods_of
 from controller.fitted.planner import Planner
@@ -103,8 +103,10 @@ class PlanMaker:
                 }
             grid = self._grids[sensors]
         planner = Planner(grid, dynamics, self.features, gamma)
-        q, values = yield from planner.solve(grid.rewards, reward_span(grid)[1])
-        aims, curious_q = aims_of(grid, values, gamma, spec.judge is not None), q[:0]
+        worst, best, final = yield from survey(grid)
+        rewards = yield from with_margins(grid, worst, best, final, gamma)
+        q, values = yield from planner.solve(rewards, best)
+        aims, curious_q = aims_of(grid, worst, best, final, values, gamma, spec.judge is not None), q[:0]
         if self._may_explore and (stuck or aims.blind):
             curious_q, _ = yield from planner.solve((yield from _novelty(grid, samples, low, high)), 0.0)
         return Plan(edges, ranges, dynamics, aims, q, curious_q)
