@@ -219,7 +219,7 @@ def checks(found):
             f"{RECOVERY_S} s",
             slowest_s <= RECOVERY_S,
         ),
-        ("episodes", counts, "none lost", complete),
+        ("episodes", counts, "none lost, bar one that kill -9 cuts short", complete),
         (
             "growth of memory",
             f"{megabytes:+.1f} MB",

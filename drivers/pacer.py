@@ -20,6 +20,7 @@ _PATIENCE = 0.8
 _TOLERANCE = 0.25
 
 _LONGEST_BLOCK_S = 0.001
+_IDLE_US = 15_000
 _MIN_COMMANDS_IGNORED = 8
 
 
@@ -53,17 +54,17 @@ class Pacer:
         self._period_us = period_s * 1e6
         self._patience_s = _PATIENCE * period_s
         self._listen_s = min(_LONGEST_BLOCK_S, self._patience_s)
-        self._retry_s = max(3 * round_trip_s, period_s / 20)
+        self._retry_s = max(1.5 * round_trip_s, period_s / 20)
         self._timeout_s = session.watchdog_s + round_trip_s
         self._onset_us = min((0 if lag else round_trip_s) + _TOLERANCE * period_s, period_s / 2) * 1e6
         self._most_ignored = lag + max(_MIN_COMMANDS_IGNORED, math.ceil(session.watchdog_s / period_s))
         self._in_flight: deque[int] = deque(maxlen=lag)
         self._commands: deque[tuple[int, int]] = deque()
-        self._misses = 0
+        self._misses, self._copies = 0, 1
         session.samples.clear()
 
     def command(self, body: bytes, tag: int) -> None:
-        number = self._session.send(device.EXCHANGE if self._lag else device.COMMAND, body)
+        number = self._session.send(device.EXCHANGE if self._lag else device.COMMAND, body, self._copies)
         self._in_flight.append(number)
         self._commands.append((number, tag))
 
@@ -80,6 +81,8 @@ class Pacer:
         self._misses = 0
         session.require_armed(sample)
         self._assess(sample)
+        if self._commands and not self._lag:
+            self._copies = 2  # a command was lost, and a link this quick has room for each one twice
         if len(self._commands) > self._most_ignored:
             raise LinkError(f"{session.link}: the device answers, but commands do not reach it in time")
         return sample
@@ -93,7 +96,7 @@ class Pacer:
             if perf_counter() >= deadline:
                 break
             session.send(device.POLL)
-            retry_s *= 2
+            retry_s *= 1.25
         sample = session.samples[-1] if session.samples else None
         session.samples.clear()
         return sample
@@ -103,8 +106,10 @@ class Pacer:
         if len(self._in_flight) < self._lag:
             return None
         wanted = self._in_flight[0]
-        if not await session.wait(wanted, self._patience_s / 2):
-            session.send(device.POLL)  # a second chance to feed the watchdog, and to be heard from
+        arrived = await session.wait(wanted, self._patience_s / 2)
+        # A second chance to feed the watchdog, but only once the line is idle: it may be nearly full.
+        if not arrived and not session.samples and (self._misses + 1) * self._period_us >= _IDLE_US:
+            session.send(device.POLL)
         while session.samples and not device.newer(session.samples[0].number, wanted):
             sample = session.samples.popleft()
         return sample

@@ -146,11 +146,11 @@ class Session:
         if sample.state > device.RUNNING:
             raise self._refusal(sample.state)
 
-    def send(self, kind: int, body: bytes = b"") -> int:
-        """Send one request without waiting, and return its number."""
+    def send(self, kind: int, body: bytes = b"", copies: int = 1) -> int:
+        """Send one request without waiting, and return its number. The device heeds one copy at most."""
         self._number = number = self._number % 0xFFFF + 1
         self._sent_at[number % _REMEMBERED] = perf_counter()
-        self.link.send(protocol.request(kind, self._host, number, self._stamp, body))
+        self.link.send(protocol.request(kind, self._host, number, self._stamp, body) * copies)
         self.asked += kind != device.COMMAND and kind != device.HELLO
         return number
 
@@ -213,7 +213,7 @@ class Session:
 
     def _retry_s(self) -> float:
         """Often enough to feed the watchdog, but not so often that requests pile up on a slow device."""
-        return min(self.watchdog_s / 5, max(0.02, 3 * self._round_trip_s), 1.0)
+        return min(self.watchdog_s / 5, max(0.005, 3 * self._round_trip_s), 1.0)
 
     def _received(self, data: bytes) -> None:
         for message in self.decoder.feed(data):

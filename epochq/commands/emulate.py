@@ -4,11 +4,14 @@ from typing import Annotated
 
 import typer
 
-from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
 
 
 def emulate(
-    plant: PlantArgument,
+    plant: Annotated[
+        str,
+        typer.Argument(metavar="PLANT", help="cartpole, ballbeam, rover, or a .toml config with physics."),
+    ],
     link: LinkOption = None,
     latency_ms: Annotated[float, typer.Option(help="Delay each frame, each way, by this much.")] = 0.0,
     jitter_ms: Annotated[float, typer.Option(help="Delay each frame by up to this much more.")] = 0.0,

@@ -177,6 +177,21 @@ async def test_without_a_new_sample_the_last_command_is_repeated(url):
 
 
 @in_event_loop
+async def test_once_a_command_is_lost_each_is_sent_twice_and_obeyed_once(url):
+    async with Stand(url) as stand:
+        run, seen, obey = make_run(url, rate_hz=10, steps=5), [], stand.device._answer
+
+        def lose_the_first_command(message):
+            if message[0] == device.COMMAND:
+                seen.append(message)
+            return b"" if seen == [message] else obey(message)
+
+        stand.device._answer = lose_the_first_command
+        await run.until(1)
+    assert seen[-1] == seen[-2] and len(stand.driven) == len(set(seen)) - 1
+
+
+@in_event_loop
 async def test_a_reading_past_its_limit_ends_the_episode_and_stops_the_motor(link):
     async with Stand(link[0]) as stand:
         run = make_run(link[0], steps=10**6)
