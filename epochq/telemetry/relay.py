@@ -72,7 +72,8 @@ class Relay:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
         tell("ready")
-        _give_way()
+        if self._identity["clock"] == "real":
+            _give_way()
         await self._follow()
         if self._site:
             self._site.fleet.receive(name, "status", self._payload("status", self._status).encode())
