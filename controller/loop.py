@@ -33,6 +33,7 @@ _OPEN_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 3.0
 _INSTANT_RESET_S = 0.01
 _HEAD_START_S = 1.0
+_LAST_SWEEP_S = 2.0
 
 
 @dataclass(slots=True)
@@ -87,6 +88,8 @@ class Run:
         self.phase: Phase = "opening"
         self.steps = 0
         """Of the episode under way."""
+        self.last_observation: Observation = None
+        """Of the latest episode that ran to its end."""
         self.resumable = True
         """False while a checkpoint would not continue as the uninterrupted run does."""
         self._min_reset_s = min_reset_s
@@ -173,6 +176,12 @@ class Run:
         # A virtual episode that was merely interrupted is dropped: a resume repeats it exactly.
         if self.phase == "running" and (self.clock or isinstance(error, PlantFault)):
             self._end_episode("fault" if isinstance(error, PlantFault) else "truncated")
+        if self.clock and self.episodes and isinstance(error, Stopped | PlantFault):
+            # Ctrl-C is how a rig's run usually ends, and its policy should include the last episode.
+            began = perf_counter()
+            while (more := self.learner.sweep()) and perf_counter() < began + _LAST_SWEEP_S:
+                pass
+            self._book_sweep(perf_counter() - began, perf_counter() - began, not more)
         if error:
             raise error
 
@@ -244,7 +253,7 @@ class Run:
             if action == NO_ACTION:
                 self._call, self._limit = "stop", _STOP_TIMEOUT_S
                 await plant.stop()
-                self._call = None
+                self._call, self.last_observation = None, observation
                 return "terminated" if terminated else "truncated"
             if not clock and steps % _TICKS_PER_PAUSE == 0:
                 await self._pause()

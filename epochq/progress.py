@@ -18,6 +18,12 @@ class Progress(Observer):
         self._live = sys.stderr.isatty()
         self._drawn = self._listed = 0.0
 
+    def started(self, run: Run) -> None:
+        if run.clock and len(run.episodes) < run.target:
+            self._write(
+                f"running in real time at {run.spec.rate_hz:g} Hz; Ctrl-C stops the plant and saves\n"
+            )
+
     def episode_ended(self, run: Run) -> None:
         number, episode = len(run.episodes), run.episodes[-1]
         milestone = number <= 10 or number % max(1, run.target // _LINES) == 0 or number == run.target
@@ -25,7 +31,7 @@ class Progress(Observer):
             self._listed, self._drawn = perf_counter(), 0.0
             self._write(
                 f"episode {number:>{len(str(run.target))}}/{run.target}  {episode.steps:>7,} steps  "
-                f"reward {episode.reward:>9.6g}  {episode.outcome}\n"
+                f"reward {episode.reward:>9.6g}  {episode.outcome}{_limits_passed(run)}\n"
             )
 
     def paused(self, run: Run) -> None:
@@ -41,3 +47,13 @@ class Progress(Observer):
     def _write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal is no reason to lose a run
             print("\x1b[K" * self._live + text, end="", file=sys.stderr, flush=True)
+
+
+def _limits_passed(run: Run) -> str:
+    if run.episodes[-1].outcome != "terminated" or not run.spec.sensors:
+        return ""
+    return "".join(
+        f"  {sensor.name} past its limit"
+        for sensor, reading in zip(run.spec.sensors, run.last_observation, strict=True)
+        if sensor.limits and not sensor.limits[0] <= reading <= sensor.limits[1]
+    )

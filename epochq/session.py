@@ -92,6 +92,11 @@ class Session:
         self.label = plant_label(config, given)
         self.out = None if out is None else Path(out).expanduser()
         request = Request(config, self.label, counts.episodes, counts.seed, realtime, frozen)
+        if (
+            name and config.name is None
+        ):  # a rig of the user's own goes by its config: heater.toml, or heater/rig.toml
+            path = Path(name).resolve()
+            self.label = path.parent.name if path.stem == "rig" else path.stem
         with contextlib.ExitStack() as held:
             folder = held.enter_context(RunFolder(self.out).claimed(resume)) if self.out else None
             origin = _origin(folder, start_from)
@@ -112,7 +117,7 @@ class Session:
         with announcing_compilation():
             learner = make_learner(config, plant.spec, request.seed or 0)
         facts = {"episodes": self.episodes, "realtime": realtime, "frozen": request.frozen}
-        manifest = describe(config, self.label, plant, learner, started_from=origin.started_from, **facts)
+        manifest = describe(config, request.label, plant, learner, started_from=origin.started_from, **facts)
         manifest = origin.teach(learner, manifest)
         self.run = Run(
             plant,

@@ -14,14 +14,18 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
     episodes, last = result.episodes, result.episodes[-10:]
     faults = sum(episode.outcome == "fault" for episode in episodes)
     lines = [
-        f"\n{label}: {len(episodes):,} episodes, {sum(episode.steps for episode in episodes):,} steps"
-        + f", {faults} ended by a fault" * bool(faults),
+        f"\n{label}: {len(episodes):,} episode{'s' * (len(episodes) > 1)}, "
+        f"{sum(episode.steps for episode in episodes):,} steps"
+        + f", {faults} ended by a fault"
+        * bool(faults),
         f"last {len(last)}: {fmean(e.steps for e in last):,.1f} steps and "
         f"reward {fmean(e.reward for e in last):.6g} on average",
-        *_timing(result.timing),
+        *(_timing(result.timing) if result.timing.ticks else ()),
     ]
-    if counters := [f"{name} {value:g}" for name, value in result.health.items() if value]:
-        lines.append(", ".join(counters))
+    if counters := [
+        f"{name.replace('_', ' ')}: {round(value, 2):,.10g}" for name, value in result.health.items() if value
+    ]:
+        lines.append("; ".join(counters))
     if isinstance(plant, Grid):
         rows, steps = plant.route(result.policy)
         lines.append(f"learned route: {steps:,} steps" if steps else "no route to the goal is known yet")

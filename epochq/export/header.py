@@ -19,8 +19,8 @@ def write_header(run: SavedRun, file: IO[bytes], stem: str) -> str:
     manifest, policy = run.manifest, run.policy
     if np.isnan(policy.values).all() and not policy.actions.any():
         logging.getLogger("epochq").warning("this run has learned nothing yet: its policy is always action 0")
-    name = re.sub(r"\W", "_", stem, flags=re.A).lower()
-    name = name if name[:1].isalpha() else f"policy_{name}"
+    name = re.sub(r"[\W_]+", "_", stem, flags=re.A).strip("_").lower()
+    name = name if name[:1].isalpha() else f"policy_{name}".rstrip("_")
     actions = manifest.table["actions"]
     block, blocks, index = _shared_blocks(policy.actions, _bits_for(actions))
     packed = _packed(blocks, _bits_for(actions)), _packed(index, _bits_for(len(blocks) // block))

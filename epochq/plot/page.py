@@ -35,7 +35,7 @@ def draw_page(run: SavedRun) -> Figure:
 
 def _title(run: SavedRun) -> str:
     manifest, episodes = run.manifest, run.episode_rows
-    where = "on a robot" if manifest.linked else "in real time" if manifest.realtime else "simulated"
+    where = "over a link" if manifest.linked else "in real time" if manifest.realtime else "simulated"
     return (
         f"{manifest.plant}, {where}: {len(episodes):,} episodes, {episodes['steps'].sum():,} steps  "
         f"({manifest.learner}{', frozen' * manifest.frozen}, seed {manifest.seed})"

@@ -180,6 +180,21 @@ def test_abort_from_another_thread():
     assert not plant.running
 
 
+def test_a_stopped_real_time_run_sweeps_its_last_episode():
+    def interrupt():
+        run.abort(Stopped("button"))
+        return asyncio.sleep(100)
+
+    plant = Motor(observe=interrupt)
+    run = Run(plant, Spy(plant.spec), realtime=True)
+    with pytest.raises(Stopped):
+        asyncio.run(run.until(3))
+    assert [(episode.outcome, episode.sweep_s > 0) for episode in run.episodes] == [
+        ("terminated", True),
+        ("truncated", True),
+    ]
+
+
 def test_the_sweep_runs_beside_the_reset_and_never_beside_a_tick():
     plant = Motor(reset_s=0.05)
     learner = Spy(plant.spec, endless=True)
