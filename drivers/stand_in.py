@@ -29,6 +29,7 @@ class StandIn:
         self.inbound = Channel(self._received, faults, random.Random(2 * seed))
         self.outbound = Channel(link.send, faults, random.Random(2 * seed + 1))
         self._armed = False
+        self._error: Exception | None = None
         self._down = asyncio.Event()
 
     async def serve(self) -> None:
@@ -41,6 +42,8 @@ class StandIn:
             reconnecting = asyncio.create_task(self._keep_connected())
             while not reconnecting.done():
                 await asyncio.sleep(_UPDATE_S)
+                if self._error:
+                    raise self._error
                 self.device.update()
                 self._report()
             reconnecting.result()
@@ -60,7 +63,11 @@ class StandIn:
                 self._down.clear()
 
     def _received(self, data: bytes) -> None:
-        replies = self.device.receive(data)
+        try:
+            replies = self.device.receive(data)
+        except Exception as error:  # the event loop would only log it, and leave the device armed
+            self._error = error
+            return
         self._report()
         if replies:
             self.outbound.send(replies)

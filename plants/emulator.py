@@ -13,8 +13,6 @@ from drivers.link import Link
 from drivers.stand_in import StandIn
 from plants.continuous import Rig
 
-_LONGEST_GAP_S = 1.0  # more than this, and the process was suspended
-
 
 class Emulator:
     """`await emulator.stand_in.serve()`. `changed` gets "ready", "armed" and "safe"."""
@@ -30,11 +28,15 @@ class Emulator:
         manual: bool = False,
     ) -> None:
         if rig.physics is None:
-            raise BadInput("plant.name: missing; only a built-in continuous plant can be emulated")
+            raise BadInput(
+                "there is nothing to emulate: name a built-in continuous plant, or set plant.physics"
+            )
         self._rig, self._physics, self._changed, self._manual = rig, rig.physics, changed, manual
         self._rng = np.random.default_rng(seed)
         self._off = self._values = (0.0,) * len(rig.task.actuators)
         self._on_the_way: deque[tuple[float, tuple[float, ...]]] = deque()
+        # After a longer gap nobody was reading, and catching up on all of it would delay the reply.
+        self._longest_gap_s = max(1.0, 3 / rig.task.rate_hz)
         self._put_back()
         self.stand_in = StandIn(self._boot(), link, self._report, faults, seed)
 
@@ -91,5 +93,5 @@ class Emulator:
 
     def _advance_to(self, moment: float) -> None:
         if moment > self._time:
-            self._physics.advance(self._values, min(moment - self._time, _LONGEST_GAP_S))
+            self._physics.advance(self._values, min(moment - self._time, self._longest_gap_s))
             self._time = moment

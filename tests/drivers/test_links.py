@@ -269,3 +269,16 @@ def test_a_bad_link_string_is_refused(url):
     with pytest.raises(BadLink) as refusal:
         make_link(url)
     assert "secret" not in str(refusal.value)
+
+
+@in_event_loop
+async def test_an_error_in_a_stand_ins_device_makes_it_safe_and_is_raised(tmp_path):
+    url = f"serial:{tmp_path}/port"
+    with pytest.raises(ZeroDivisionError):
+        async with Stand(url) as stand, Session(make_link(url), 600) as session:
+            await session.arm()
+            session.command([1.0])
+            stand.device._read = lambda: 1 / 0
+            session.send(device.POLL)
+            await until(lambda: stand.driven and stand.motor is None)
+            await until(stand._serving.done)
