@@ -92,6 +92,10 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
             for given, other in (("bins", "edges"), ("edges", "bins")):
                 if isinstance(sensor, Mapping) and given in sensor and other not in sensor:
                     merged["sensors"][name].pop(other, None)
+            if isinstance(sensor, Mapping) and "range" in sensor and not {"bins", "edges"} & sensor.keys():
+                # The old edges need not fit the new range: keep only their number.
+                count = len(merged["sensors"][name].pop("edges", ()))
+                merged["sensors"][name] |= {"bins": count + 1} if count else {}
     return merged
 
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controller.fitted.dynamics import Dynamics
 from controller.fitted.grid import Grid
 from controller.fitted.samples import Samples
 from controller.fitted.work import Work, spans
-from controller.plant import Floats
+from controller.plant import Floats, Judge
 
 _CENTRING = 0.45  # what a tick at the limits costs, as a share of a tick of failure
 _NEAR_BEST = 0.25  # as a share of the span of the rewards
-_PRECARIOUS = 0.1  # the share of doomed states that makes mere survival an achievement
+_MOST_HELD, _HELD_TICKS = 16, 200
 
 
 class Aims(NamedTuple):
@@ -56,7 +57,7 @@ def with_margins(grid: Grid, worst: float, best: float, final: float, gamma: flo
     walled = list(grid.walled)
     low, high = np.array([grid.axes[index][[0, -1]] for index in walled]).T
     rewards = np.empty(grid.rewards.shape)
-    for nodes in spans(rewards.shape[1], 20 * len(grid.axes) + len(rewards)):
+    for nodes in spans(len(rewards[0]), 20 * len(grid.axes) + len(rewards)):
         off_centre = (2 * grid.points(nodes)[:, walled] - low - high) / (high - low)
         rewards[:, nodes] = grid.rewards[:, nodes] - _CENTRING * stake * np.mean(off_centre**2, axis=1)
         yield
@@ -67,12 +68,26 @@ def _flat(worst: float, best: float) -> bool:
     return best - worst <= 1e-6 * abs(best)
 
 
-def aims_of(grid: Grid, worst: float, best: float, prize: float, values: Floats, gamma: float, declared: bool) -> Aims:
-    forever = best / (1 - gamma)
+def aims_of(worst: float, best: float, final: float, gamma: float, declared: bool) -> Aims:
     # A penalty that merely ends a run of costs is no prize.
-    if prize <= forever or prize < min(worst, 0.0) - 1e-6 * abs(worst):
-        failure, prize = prize, -math.inf
-        if not declared and _flat(worst, best) and best <= 0:
-            doomed = np.mean(values[~grid.ends[0]] < failure / 2) if best == 0 and failure < 0 else 0.0
-            return Aims(best, worst, prize, float(doomed < _PRECARIOUS))
-    return Aims(best, worst, prize, 0.0)
+    if final > best / (1 - gamma) and final >= min(worst, 0.0) - 1e-6 * abs(worst):
+        return Aims(best, worst, final, 0.0)
+    return Aims(best, worst, -math.inf, float(not declared and _flat(worst, best) and best <= 0))
+
+
+def precarious(
+    starts: Floats, dynamics: Dynamics, features: Floats, judge: Judge, low: Floats, high: Floats
+) -> Work[bool]:
+    """Whether surviving takes skill, and so may be the whole task: no action, simply held, does it."""
+    for action in range(min(len(features) - 1, _MOST_HELD)):
+        points = starts
+        for _ in range(_HELD_TICKS):
+            points = dynamics.successors(points, features[action])
+            inside = ((low <= points) & (points <= high) | (dynamics.periods > 0)).all(axis=1)
+            points = points[inside & ~judge(points, action)[1]]
+            yield
+            if len(points) < len(starts) / 4:
+                break
+        else:
+            return False
+    return True

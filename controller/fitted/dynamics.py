@@ -12,7 +12,7 @@ from controller.fitted.terms import FACTOR, FACTORS, OUTPUT, UNKNOWN, WIDTH, col
 from controller.fitted.work import Work, spans
 from controller.plant import Floats
 
-_FOREIGN_WEIGHT = 8.0  # all foreign samples together count as this many
+_FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 _DELAY_COST, _FRACTION_COST = 2.0, 8.0  # in twice the log likelihood
 _FEWEST_SETTLED = 30
 _OUTLIER = 6.0  # in standard deviations
@@ -38,7 +38,7 @@ class Dynamics:
 
 
 def weights_of(samples: Samples) -> Floats:
-    foreign = samples["foreign"]
+    foreign = samples["foreign"] & ~samples["foreign"].all()
     return np.where(foreign, min(_FOREIGN_WEIGHT / max(int(foreign.sum()), 1), 1.0), 1.0)
 
 

@@ -93,7 +93,7 @@ class FittedLearner(Learner):
     def end_episode(self, outcome: Outcome) -> None:
         tally, plan, sensors = self._tally, self._plan, len(self.spec.sensors)
         ticks, clipped, surprises = self._ticker.take()
-        new = transitions(ticks, sensors, tally.serial)
+        new = transitions(ticks, self.spec, tally.serial)
         tally.serial += RECORDED + 1
         tally.seen += len(new)
         tally.clipped += clipped

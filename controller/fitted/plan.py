@@ -1,5 +1,7 @@
 """One whole reset's work: from samples to a table. It depends on nothing but its arguments."""
 
+import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import accumulate, pairwise
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.discretizer import Edges, table_bins, table_edges
-from controller.fitted.aims import Aims, aims_of, survey, with_margins
+from controller.fitted.aims import Aims, aims_of, precarious, survey, with_margins
 from controller.fitted.dynamics import Dynamics, fit_dynamics
 from controller.fitted.grid import Grid, build_grid, periods_of
 from controller.fitted.planner import Planner
@@ -22,6 +24,7 @@ from controller.learner import Arrays
 from controller.plant import Floats, Sensor, Spec
 
 _PROBES = 7
+_STARTS = 32
 
 
 @dataclass(frozen=True)
@@ -93,22 +96,27 @@ class PlanMaker:
         )
         low, high = ranges.T
         dynamics = yield from fit_dynamics(samples, self.features, low, high, periods, last)
-        if spec.judge is None:
-            judge = yield from learn_judge(samples, spec.sensors, self.features, low, high, periods)
-            grid = yield from build_grid(sensors, edges, judge, spec.actions, 1)
-        else:
-            if sensors not in self._grids:
-                self._grids = {
-                    sensors: (yield from build_grid(sensors, edges, spec.judge, spec.actions, _PROBES))
-                }
-            grid = self._grids[sensors]
-        planner = Planner(grid, dynamics, self.features, gamma)
+        learn = functools.partial(learn_judge, samples, spec.sensors, self.features, low, high, periods)
+        judge = spec.judge or (yield from learn(sceptical=False))
+        if spec.judge is None or sensors not in self._grids:
+            probes = _PROBES if spec.judge else 1
+            self._grids = {sensors: (yield from build_grid(sensors, edges, judge, spec.actions, probes))}
+        grid = self._grids[sensors]
         worst, best, final = yield from survey(grid)
         rewards = yield from with_margins(grid, worst, best, final, gamma)
-        q, values = yield from planner.solve(rewards, best)
-        aims, curious_q = aims_of(grid, worst, best, final, values, gamma, spec.judge is not None), q[:0]
+        q = yield from Planner(grid, dynamics, self.features, gamma).solve(rewards, best)
+        aims, curious_q = aims_of(worst, best, final, gamma, spec.judge is not None), q[:0]
+        if aims.blind and best == 0 and -math.inf < final < 0:
+            starts = samples["before"][:: len(samples) // _STARTS + 1]
+            if (yield from precarious(starts, dynamics, self.features, judge, low, high)):
+                aims = aims._replace(blind=0.0)
         if self._may_explore and (stuck or aims.blind):
-            curious_q, _ = yield from planner.solve((yield from _novelty(grid, samples, low, high)), 0.0)
+            if spec.judge is None:
+                grid = yield from build_grid(
+                    sensors, edges, (yield from learn(sceptical=True)), spec.actions, 1
+                )
+            rewards = yield from _novelty(grid, samples, low, high)
+            curious_q = yield from Planner(grid, dynamics, self.features, gamma).solve(rewards, 0.0)
         return Plan(edges, ranges, dynamics, aims, q, curious_q)
 
 
@@ -116,7 +124,7 @@ def _novelty(grid: Grid, samples: Samples, low: Floats, high: Floats) -> Work[Fl
     """Rewards for exploring: high where samples are few, and nothing where the episode ends."""
     visits = np.bincount(coarse_cells(samples["after"], low, high), minlength=coarse_count(len(low)))
     rewards = np.empty(grid.rewards.shape)
-    for nodes in spans(rewards.shape[1], 20 * len(low) + len(rewards)):
+    for nodes in spans(len(rewards[0]), 20 * len(low) + len(rewards)):
         rewards[:, nodes] = ~grid.ends[:, nodes] / (1 + visits[coarse_cells(grid.points(nodes), low, high)])
         yield
     return rewards

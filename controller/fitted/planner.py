@@ -19,7 +19,7 @@ Nodes = NDArray[np.int32]
 Shares = NDArray[np.float32]
 
 _SETTLED = 1e-4  # the largest change in a pass, as a share of the spread of the values
-_MOST_PASSES = 600
+_MOST_PASSES = 300
 
 
 class Planner:
@@ -31,8 +31,8 @@ class Planner:
             padded[: len(axis)] = axis
         self._cost = len(grid.rewards) * (2 * len(dynamics.terms) + 40 * len(grid.axes))
 
-    def solve(self, rewards: Floats, base: float) -> Work[tuple[Floats, Floats]]:
-        """The table's Q values and the nodes' values, for these rewards by action and node.
+    def solve(self, rewards: Floats, base: float) -> Work[Floats]:
+        """The table's Q values, for these rewards by action and node.
 
         Values start from `base` a tick for ever, and are kept relative to that, so that a remote risk still
         shows in them.
@@ -67,7 +67,7 @@ class Planner:
                 gains[rows] + gamma * np.einsum("ijk,ijk->ij", shares[rows], values[corners[rows]]) + forever
             )
             yield
-        return q, values + forever
+        return q
 
     def _look_ahead(
         self, points: Floats, rewards: Floats, base: float, corners: Nodes, shares: Shares, gains: Floats

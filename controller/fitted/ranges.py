@@ -7,7 +7,7 @@ import numpy as np
 
 from controller.fitted.rules import find_limits
 from controller.fitted.samples import Samples
-from controller.plant import Sensor, Spec
+from controller.plant import Floats, Sensor, Spec
 
 _MARGIN = 0.15  # as a share of the span that the samples cover
 _FAR_TOO_WIDE = 3.0
@@ -46,6 +46,6 @@ def _finite(declared: float, seen: float) -> float:
     return declared if math.isfinite(declared) else seen
 
 
-def _goes_round(steps: np.ndarray, width: float) -> bool:
+def _goes_round(steps: Floats, width: float) -> bool:
     jumps = steps > _JUMP * width
     return bool(jumps.any() and not np.any(steps[~jumps] > 0.3 * width))

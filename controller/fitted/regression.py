@@ -5,6 +5,7 @@ which make it linear only locally. Terms are added greedily, then pruned.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +38,13 @@ class Dictionary:
     line_costs: Floats
 
 
-def dictionary(inputs: Floats, low: Floats, high: Floats, periods: Floats) -> Work[Dictionary]:
-    """`low` and `high` are the table's ranges: a sensor that barely moved needs strong evidence."""
+def dictionary(
+    inputs: Floats, low: Floats, high: Floats, periods: Floats, jumps: Sequence[tuple[int, float]] = ()
+) -> Work[Dictionary]:
+    """`low` and `high` are the table's ranges: a sensor that barely moved needs strong evidence.
+
+    `jumps` are places, as (input, value), where the output may be discontinuous.
+    """
     lines, straight, hinges, costs = [], [], [], []
     for index in range(inputs.shape[1]):
         values = inputs[:, index]
@@ -58,7 +64,9 @@ def dictionary(inputs: Floats, low: Floats, high: Floats, periods: Floats) -> Wo
                 hinges.append((index, knot, 1 / half, 0.0, (most + margin - knot) / half))
                 hinges.append((index, knot, -1 / half, 0.0, (knot - least + margin) / half))
         yield
-    factors = straight + hinges
+    factors = (
+        straight + hinges + [(index, at, side * 1e12, 0.0, 1.0) for index, at in jumps for side in (-1, 1)]
+    )
     width = len(term())
     table = np.array([term(factor) for factor in factors]).reshape(-1, width)
     offered = yield from columns(table, inputs)

@@ -17,13 +17,19 @@ from controller.plant import Floats, Judge, Sensor
 Limit = tuple[int, float, float, float]
 """(sensor, side, bound, reward): the episode ends with that reward when side * reading > bound."""
 
+_CONVINCING = 6
 _MOST_SPOTS = 128
 _SPOT_RADIUS = 0.2  # as a share of the table's ranges
 _NOISY_SHARE = 0.002  # of the surviving samples may lie past a limit
 
 
-def find_limits(samples: Samples, sensors: tuple[Sensor, ...]) -> tuple[list[Limit], Samples]:
-    """The fewest single-sensor limits that explain the endings, and the endings that none explains."""
+def find_limits(
+    samples: Samples, sensors: tuple[Sensor, ...], sceptical: bool = False
+) -> tuple[list[Limit], Samples]:
+    """The fewest single-sensor limits that explain the endings, and the endings that none explains.
+
+    One crash into an obstacle looks just like a limit. A sceptic wants more, or the end of the range nearby.
+    """
     ends, live = samples[samples["terminated"]], samples["after"][~samples["terminated"]]
     if not len(ends) or not len(live):
         return [], ends
@@ -36,10 +42,14 @@ def find_limits(samples: Samples, sensors: tuple[Sensor, ...]) -> tuple[list[Lim
             for side, reached in ((-1.0, -live[index, slack]), (1.0, live[index, -1 - slack])):
                 past = side * ends["after"][:, index] > reached
                 if past.any() and not sensor.wraps:
+                    prizes = ends["reward"] > 0
+                    past &= prizes == (prizes[past].mean() > 0.5)
                     # Of two sensors that explain as much, the one that has used more of its range.
                     used = (live[index, -1] - live[index, 0]) / (sensor.high - sensor.low)
                     bound = reached / 2 + np.min(side * ends["after"][past, index]) / 2
-                    options.append((int(past.sum()), used, index, side, bound, past))
+                    gap = max(side * sensor.low, side * sensor.high) - bound
+                    if not sceptical or past.sum() >= _CONVINCING or gap < 0.1 * (sensor.high - sensor.low):
+                        options.append((int(past.sum()), used, index, side, bound, past))
         if not options:
             break
         _, _, index, side, bound, past = max(options, key=lambda option: option[:4])
@@ -55,9 +65,10 @@ def learn_judge(
     low: Floats,
     high: Floats,
     periods: Floats,
+    sceptical: bool,
 ) -> Work[Judge]:
     """Rewards by regression. An ending is past a limit, or nearer to a known ending than to a survival."""
-    limits, spots = find_limits(samples, sensors)
+    limits, spots = find_limits(samples, sensors, sceptical)
     yield
     live = samples[~samples["terminated"]]
     least, most = (live["reward"].min(), live["reward"].max()) if len(live) else (0.0, 0.0)
@@ -68,7 +79,7 @@ def learn_judge(
             inputs_of(live["after"], periods, features[live["actions"][:, 0]]),
             live["reward"].copy(),
         )
-        offer, weights = (yield from dictionary(inputs, low, high, periods)), weights_of(live)
+        offer, weights = (yield from dictionary(inputs, low, high, periods, _jumps(live))), weights_of(live)
         whiten = Whitener(0.0, np.zeros(len(live), bool), weights)
         reward = yield from fit(offer, target, whiten, float(weights.sum()), 0.01 * float(target.var()))
     spots = spots[-_MOST_SPOTS:]
@@ -88,6 +99,20 @@ def learn_judge(
         return rewards, terminated
 
     return judge
+
+
+def _jumps(live: Samples) -> list[tuple[int, float]]:
+    """The sides of the boxes around the well paid samples and around the rest: a reward may jump there."""
+    rewards, jumps = live["reward"], []
+    paid = rewards > rewards.min() / 2 + rewards.max() / 2
+    for sensor, readings in enumerate(np.ascontiguousarray(live["after"].T)):
+        for inside in (readings[paid], readings[~paid]) if paid.any() else ():
+            for side in (-1.0, 1.0):
+                edge = (side * inside).max()
+                outside = side * readings[side * readings > edge]
+                if len(outside):
+                    jumps.append((sensor, float(side * (edge + outside.min()) / 2)))
+    return jumps
 
 
 @lean

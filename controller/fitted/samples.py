@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from controller.fitted.terms import UNKNOWN
 from controller.jit import lean
-from controller.plant import Floats
+from controller.plant import Floats, Spec
 
 Samples = NDArray[Any]
 
@@ -18,6 +18,7 @@ MOST_DELAY = 4
 
 _STRETCH = 24  # samples are kept or dropped in runs, because the noise model needs neighbours
 _COARSE_CELLS = 1000
+_HUGE = 1e30
 _ENDING_WORTH = 8.0
 
 
@@ -37,10 +38,15 @@ def no_samples(sensors: int, count: int = 0) -> Samples:
     )
 
 
-def transitions(ticks: Floats, sensors: int, first_serial: int) -> Samples:
+def transitions(ticks: Floats, spec: Spec, first_serial: int) -> Samples:
     """The trusted transitions among an episode's recorded ticks."""
+    sensors = len(spec.sensors)
     number, applied, _, reward, terminated, trusted = ticks[:, sensors : sensors + 6].T
     usable = np.concatenate([[False], (trusted[1:] > 0) & (np.diff(number) == 1)])
+    for readings, sensor in zip(ticks.T, spec.sensors, strict=False):
+        # A leap across more than the whole range is a glitch, and one would swamp every other sample.
+        sound = np.where(np.abs(readings) < _HUGE, readings, np.nan)
+        usable[1:] &= np.abs(np.diff(sound)) <= (sensor.high - sensor.low) * (2 if sensor.wraps else 1)
     rows = np.flatnonzero(usable)
     run_length = rows - np.maximum.accumulate(np.where(usable, 0, np.arange(len(usable))))[rows]
     new = no_samples(sensors, len(rows))
@@ -53,7 +59,8 @@ def transitions(ticks: Floats, sensors: int, first_serial: int) -> Samples:
 
 def joined(samples: Samples) -> NDArray[np.bool_]:
     """Which samples directly follow the one before."""
-    return np.diff(samples["serial"], prepend=-2) == 1
+    follows: NDArray[np.bool_] = np.diff(samples["serial"], prepend=-2) == 1
+    return follows
 
 
 def coarse_cells(points: Floats, low: Floats, high: Floats) -> NDArray[np.int64]:

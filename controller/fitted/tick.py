@@ -3,7 +3,7 @@
 import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,9 @@ class Ticker:
         self._inputs = np.zeros((1, 3 * sensors + features.shape[1]))
         self._read = functools.partial(struct.Struct(f"{sensors}d").pack_into, self._sense.data.cast("B"), 0)
         table = self._sense
-        self._kernel = bind(_tick, *self._arrays(table, table, table), 0, 0.0, False, False)
+        self._kernel: Callable[..., int] = bind(
+            _tick, *self._arrays(table, table, table), 0, 0.0, False, False
+        )
 
     def follow(self, plan: Plan, q: Floats, echo: int) -> None:
         """Act on `q`, and change it. `echo` is how many ticks late the plant reports an action as applied."""

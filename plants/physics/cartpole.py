@@ -12,6 +12,14 @@ from plants.physics.base import GRAVITY, Physics, RigOptions
 _MAX_SPIN = 100.0  # rad/s: Euler steps add energy, and an emulated pole may swing unattended for days
 
 
+def _finer_near_zero(bins: int, reach: float, stretch: float) -> list[float]:
+    """A weak motor needs fine bins near zero, and a strong one needs a wide range."""
+    edges: list[float] = (
+        (reach * np.sinh(np.linspace(-stretch, stretch, bins + 1)[1:-1]) / np.sinh(stretch)).round(3).tolist()
+    )
+    return edges
+
+
 class CartPoleOptions(RigOptions):
     cart_mass: float = Field(1.0, ge=1e-3, le=1e4)
     pole_mass: float = Field(0.1, ge=1e-4, le=1e4)
@@ -26,9 +34,9 @@ class CartPole(Physics):
     task: ClassVar[Mapping[str, Any]] = {
         "sensors": {
             "position": {"unit": "m", "limits": [-2.4, 2.4], "bins": 9},
-            "velocity": {"unit": "m/s", "range": [-3.0, 3.0], "bins": 9},
+            "velocity": {"unit": "m/s", "range": [-5.5, 5.5], "edges": _finer_near_zero(9, 5.5, 1.2)},
             "angle": {"unit": "rad", "limits": [-radians(12), radians(12)], "bins": 13},
-            "spin": {"unit": "rad/s", "range": [-3.0, 3.0], "bins": 13},
+            "spin": {"unit": "rad/s", "range": [-7.0, 7.0], "edges": _finer_near_zero(17, 7.0, 2.6)},
         },
         "actuators": ["motor"],
         "actions": {"left": -1.0, "right": 1.0},
@@ -46,9 +54,9 @@ class CartPole(Physics):
         "barto": {
             "sensors": {
                 "position": {"edges": [-0.8, 0.8]},
-                "velocity": {"edges": [-0.5, 0.5]},
+                "velocity": {"range": [-2.0, 2.0], "edges": [-0.5, 0.5]},
                 "angle": {"edges": [radians(degrees) for degrees in (-6, -1, 0, 1, 6)]},
-                "spin": {"edges": [-radians(50), radians(50)]},
+                "spin": {"range": [-2.0, 2.0], "edges": [-radians(50), radians(50)]},
             }
         }
     }
