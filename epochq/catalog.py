@@ -57,6 +57,8 @@ def make_plant(config: Config, given: object = None) -> Plant:
 
         return Robot(rig_for(config).task, config.link)
     if given is None and name is None:
+        if config.task:
+            return SimulatedPlant(rig_for(config))
         raise BadInput("plant.name: missing; name a plant to simulate, or give a link to a robot with --link")
     if name and name.lower() in continuous.NAMES:
         return SimulatedPlant(rig_for(config))

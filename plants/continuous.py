@@ -1,4 +1,4 @@
-"""Joins a config's [plant] and [task] tables into a task and, for a built-in plant, its physics."""
+"""Joins a config's [plant] and [task] tables into a task and, if it can be simulated, its physics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from plants.physics.ballbeam import BallBeam
 from plants.physics.base import Physics, RigOptions
 from plants.physics.cartpole import CartPole
 from plants.physics.rover import Rover
+from plants.physics.users import UsersPhysics
 from plants.task import Task
 from plants.task_table import overlay
 
@@ -37,9 +38,17 @@ def load_rig(
     """`task` changes the task of the built-in plant `name`. With no name it is the whole task."""
     options = {key: value for key, value in plant.items() if key != "name"}
     changes = {**task} if rate_hz is None else {**task, "rate_hz": rate_hz}
+    if "physics" in options:
+        if name is not None:
+            raise BadInput(f"plant.physics: {name} has its own; remove plant.name to use yours")
+        built = Task(changes, folder)
+        users = UsersPhysics(options, built, folder)
+        return Rig(built, users, users.options)
     if name is None:
-        if options:
-            raise BadInput(f"plant.{next(iter(options))}: is for a simulation, and plant.name is not set")
+        for key in options:
+            raise BadInput(
+                f"plant.{key}: is for a simulation, and neither plant.name nor plant.physics is set"
+            )
         return Rig(Task(changes, folder), None, RigOptions())
     if name not in _PHYSICS:
         raise BadInput(f"{name} is not a built-in continuous plant; {suggest(name, NAMES)}")

@@ -46,6 +46,12 @@ def stay(safe: Callable[[Readings], Any], failure: float, target: Region) -> Rul
     return rule
 
 
+def cause_of(error: Exception) -> str:
+    """An error in a user's code, and where it was raised, as one line."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+
+
 class FunctionRule:
     """A user's `function(sensors, actuators)`, which returns a reward or (reward, done)."""
 
@@ -92,8 +98,7 @@ class FunctionRule:
                 dict(zip(self._names, readings, strict=True)), dict(self._actuators[action])
             )
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+            cause = cause_of(error)
             call = f"sensors {', '.join(self._names)} and actuators {', '.join(self._actuators[0])}"
             raise PlantFault(f"task.reward: {cause}; the function gets two dicts, of {call}") from error
         try:

@@ -14,7 +14,7 @@ class SimulatedPlant(Simulation):
 
     def __init__(self, rig: Rig) -> None:
         if rig.physics is None:
-            raise BadInput("this task has nothing to move: give --link for a robot, or set plant.name")
+            raise BadInput("this task has nothing to move: give --link for a robot, or set plant.physics")
         self.rig, self.physics = rig, rig.physics
         self.spec = replace(rig.task.spec, reset_timeout_s=rig.options.reset_s + 60)
         self._judge, self._values = rig.task.judge, rig.task.action_values

@@ -86,7 +86,9 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     for key in ("goal", "target", "start"):
         if key in changes and is_disc(changes[key]) != is_disc(base.get(key)):
             displaced.add(key)
-    merged = _merge({key: value for key, value in base.items() if key not in displaced}, changes)
+    merged: dict[str, Any] = _merge(
+        {key: value for key, value in base.items() if key not in displaced}, changes
+    )
     if isinstance(changes.get("sensors"), Mapping):
         for name, sensor in changes["sensors"].items():
             for given, other in (("bins", "edges"), ("edges", "bins")):

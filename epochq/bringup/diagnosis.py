@@ -73,7 +73,10 @@ def _check_task(found: Diagnosis, measured: Measurement, task: Task, readings: l
         found.problems.append(f"the link cannot hold {wanted}; lower loop.rate_hz, or speed the link up")
     elif lag := lag_for(measured.round_trip_ms["p50"] / 1000, 1 / task.rate_hz):
         found.notes.append(f"at {wanted}, actions are {lag} tick(s) late; the learner allows for that")
-    if not found.resets_itself and (problem := task.start_problem(readings)):
+    if found.resets_itself:
+        if hazard := task.hazard(readings):
+            found.notes.append(f"{hazard}; unless the reset cures that, check the limits and the units")
+    elif problem := task.start_problem(readings):
         found.notes.append(f"an episode could not start from here: {problem}")
 
 

@@ -15,6 +15,7 @@ from plants.link_table import wiring
 from plants.task import Task
 
 _CHECK_S = 0.01
+_LONGEST_REST_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,32 @@ class Jog:
     after: dict[str, float | None]
     change: dict[str, float | None]
     """None where a sensor failed."""
+    at_rest: dict[str, float | None]
+    """How far each sensor wandered just before, with nothing driven: its noise and drift."""
     hazard: str | None
     """Why it was cut short, or never started."""
+
+    def moved(self, sensor: str) -> bool:
+        """Whether the change stands out from noise and drift."""
+        change = self.change[sensor]
+        return change is not None and abs(change) > (self.at_rest[sensor] or 0.0)
 
 
 async def jog_action(session: Session, task: Task, action: int, seconds: float) -> Jog:
     """However this ends, the device has been told to stop."""
     try:
         await session.arm()
-        session.require_armed(start := await session.sample())
         columns, actions = wiring(task, session.welcome)
 
         def readings(sample: Sample) -> list[float]:
             return [sample.readings[column] for column in columns]
 
+        resting = [readings(sample) for sample in await _rest(session, min(seconds, _LONGEST_REST_S))]
+        before = resting[-1]
         body, driven_s = protocol.values(actions[action]), 0.0
         round_trip_s = session.round_trips[-1]
         period_s = min(max(_CHECK_S, round_trip_s), session.watchdog_s / 3)
-        hazard, began = task.hazard(readings(start)), perf_counter()
+        hazard, began = task.hazard(before), perf_counter()
         session.samples.clear()
         while not hazard and driven_s < seconds:
             session.send(device.EXCHANGE, body)
@@ -57,7 +66,7 @@ async def jog_action(session: Session, task: Task, action: int, seconds: float) 
                 raise session.failure or LinkError(f"{session.link}: the device stopped answering")
     finally:
         await session.stop()
-    before, after = readings(start), readings(await session.sample())
+    after = readings(await session.sample())
     return Jog(
         task.action_names[action],
         dict(zip(task.actuators, task.action_values[action], strict=True)),
@@ -65,8 +74,24 @@ async def jog_action(session: Session, task: Task, action: int, seconds: float) 
         _named(task, before),
         _named(task, after),
         _named(task, list(map(_change, task.sensors, before, after))),
+        _named(task, list(map(_spread, task.sensors, zip(*resting, strict=True)))),
         hazard,
     )
+
+
+async def _rest(session: Session, seconds: float) -> list[Sample]:
+    samples, until = [], perf_counter() + seconds
+    while True:
+        session.require_armed(sample := await session.sample())
+        samples.append(sample)
+        if perf_counter() >= until:
+            return samples
+        await asyncio.sleep(min(_CHECK_S, session.watchdog_s / 3))
+
+
+def _spread(sensor: Sensor, values: Sequence[float]) -> float:
+    offsets = [_change(sensor, values[0], value) for value in values]
+    return max(offsets) - min(offsets)
 
 
 def _change(sensor: Sensor, old: float, new: float) -> float:

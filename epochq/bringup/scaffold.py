@@ -50,8 +50,12 @@ def config_for(task: Task, plant: str | None) -> dict[str, str]:
         "# Remove this table to add, drop or rename sensors or actuators.\n"
         f"name = {_toml(plant)}\n"
     )
+    own = (
+        "\n[plant]\n"
+        '# physics = "physics.py:Rig"  # your equations, to run and emulate the rig with no hardware\n'
+    )
     parts = {key: _assignments(table.pop(key)) for key in ("sensors", "actions")}
-    return {CONFIG: _fill(CONFIG, plant=simulation if plant else "", task=_assignments(table), **parts)}
+    return {CONFIG: _fill(CONFIG, plant=simulation if plant else own, task=_assignments(table), **parts)}
 
 
 def firmware_for(task: Task) -> dict[str, str]:

@@ -70,11 +70,11 @@ def _report(found: "Diagnosis") -> str:
     ]
     if measured := found.measured:
         trip = "{p50:.2f} ms median, {p99:.2f} ms p99, {max:.2f} ms at worst".format(**measured.round_trip_ms)
-        late = f", with actions {measured.lag_ticks} tick(s) late" if measured.lag_ticks else ""
+        late = f" (at that rate, actions are {measured.lag_ticks} tick(s) late)" if measured.lag_ticks else ""
         rows += [
             ("round trip", trip),
             ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
-            ("rate", f"holds {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
+            ("rate", f"holds up to {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
         ]
     rows += [("note", note) for note in found.notes]
     return "\n".join(f"{label:<11} {text}" for label, text in rows)

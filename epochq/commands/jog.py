@@ -7,23 +7,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from controller.errors import BadInput, PlantFault
-from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
 
 if TYPE_CHECKING:
     from epochq.bringup.jogging import Jog
     from plants.task import Task
 
-_LONGEST_S = 5
+_SHORTEST_S, _LONGEST_S = 0.1, 5
 _SETTLE_S = 0.3
 
 
 def jog(
-    plant: PlantArgument,
+    plant: Annotated[
+        str, typer.Argument(metavar="PLANT", help="A .toml config, cartpole, ballbeam or rover.")
+    ],
     link: LinkOption = None,
     action: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this action.  [default: each in turn]")
     ] = None,
-    seconds: Annotated[float, typer.Option(help="How long to drive each one.")] = 0.1,
+    seconds: Annotated[
+        float | None, typer.Option(help="How long to drive each one.  [default: 0.1, or two ticks if longer]")
+    ] = None,
     settings: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,13 +45,14 @@ def jog(
     from plants.link_table import link_errors, link_table, wiring
     from plants.person import press_enter
 
-    if not 0 < seconds <= _LONGEST_S:
+    if seconds is not None and not 0 < seconds <= _LONGEST_S:
         raise BadInput(f"--seconds: must be above 0 and at most {_LONGEST_S}, not {seconds:g}")
     config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
     task, table = rig_for(config).task, link_table(config.link)
     for name in action or ():
         if name not in task.action_names:
             raise BadInput(f"--action: the task has no {name}; {suggest(name, task.action_names)}")
+    drive_s = seconds or min(max(_SHORTEST_S, 2 / task.rate_hz), _LONGEST_S)
     jogs: list[Jog] = []
 
     async def each_action() -> None:
@@ -57,10 +62,10 @@ def jog(
             wiring(task, session.welcome)
             for name in action or task.action_names:
                 if sys.stdin and sys.stdin.isatty():
-                    await press_enter(f"Stand clear, and press Enter to drive {name} for {seconds:g} s.")
+                    await press_enter(f"Stand clear, and press Enter to drive {name} for {drive_s:g} s.")
                 elif jogs:
                     await asyncio.sleep(_SETTLE_S)
-                jogs.append(await jog_action(session, task, task.action_names.index(name), seconds))
+                jogs.append(await jog_action(session, task, task.action_names.index(name), drive_s))
                 if not as_json:
                     print(_report(jogs[-1], task), flush=True)
         finally:
@@ -69,11 +74,11 @@ def jog(
     with link_errors():
         run_until_signal(each_action())
     driven = [one for one in jogs if one.seconds]
-    still = [s.name for s in task.sensors if driven and all(one.change[s.name] == 0 for one in driven)]
+    still = [s.name for s in task.sensors if driven and not any(one.moved(s.name) for one in driven)]
     if as_json:
         print(json.dumps({"jogs": [asdict(one) for one in jogs], "never_changed": still}))
     elif still:
-        print(f"Never changed: {', '.join(still)}. Check the wiring and the power, or try more --seconds.")
+        print(f"No clear change: {', '.join(still)}. Check the wiring and power, or try more --seconds.")
     for one in jogs:
         if not one.seconds:
             raise PlantFault(f"{one.action} was not driven, because {one.hazard}")
@@ -90,5 +95,7 @@ def _report(one: "Jog", task: "Task") -> str:
             f"{'failed':>9}" if (number := part[sensor.name]) is None else f"{number:+9.4f}"
             for part in (one.before, one.after, one.change)
         )
-        lines.append(f"  {sensor.name:<{width}} {before} -> {after}   change {change} {sensor.unit}".rstrip())
+        line = f"  {sensor.name:<{width}} {before} -> {after}   change {change} {sensor.unit}".rstrip()
+        unclear = one.change[sensor.name] and not one.moved(sensor.name)
+        lines.append(f"{line}   (no more than at rest)" if unclear else line)
     return "\n".join(lines)

@@ -36,7 +36,7 @@ class Physics(ABC):
     noise_sigma: ClassVar[tuple[float, ...]]
     solved_reward: ClassVar[float]
     """An episode of the built-in task that earns this much has solved it."""
-    longest_step_s: ClassVar[float]
+    longest_step_s: float
 
     state: tuple[float, ...]
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 import json
 import math
 import signal
@@ -171,6 +172,27 @@ def test_jog_shows_the_sign_of_each_action_and_the_sensors_that_are_dead(cart, u
         ("right", True),
     ]
     assert found["never_changed"] == ["velocity", "angle", "spin"]
+
+
+def test_jog_does_not_take_noise_for_a_change_and_gives_a_slow_rig_two_ticks(cart, url, capsys):
+    def noisy():
+        cart.readings[1] = (0.0, 0.5, 0.25)[next(reads) % 3] if not cart.driven else 0.375
+        return cart.readings
+
+    reads, cart.device._read = itertools.count(), noisy
+    with cart.serving(url):
+        jog("cartpole", url, action=["right"], settings=[*PATIENT, "loop.rate_hz=4"])
+    heading, position, velocity, *_, verdict = capsys.readouterr().out.splitlines()
+    assert float(heading.split()[-2]) >= 0.5
+    assert "at rest" not in position and velocity.endswith("(no more than at rest)")
+    assert verdict.startswith("No clear change: velocity, angle, spin.")
+
+
+def test_doctor_notes_a_reading_beyond_the_limits_of_a_rig_that_resets_itself(cart, url, examine):
+    cart.readings[0], cart.device._reset = 22.0, lambda seconds: True
+    with cart.serving(url):
+        notes = examine(url, "cartpole", settings=["loop.rate_hz=2"])["notes"]
+    assert any("position is 22 m, outside" in note for note in notes)
 
 
 def test_jog_stops_at_a_limit_and_does_not_drive_from_past_one(cart, url, capsys):

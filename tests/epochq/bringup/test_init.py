@@ -1,5 +1,7 @@
+import asyncio
 import dataclasses
 import os
+import signal
 import subprocess
 import sys
 
@@ -8,11 +10,14 @@ import serial
 
 from controller.errors import BadInput
 from drivers import device, protocol
+from drivers.links import make_link
+from drivers.session import Session
 from epochq.catalog import rig_for
 from epochq.commands.init import init
 from epochq.config import load_config
 from plants.continuous import NAMES
 from tests.arduino import Host, Uno, compile_sketch
+from tests.broker import Broker
 from tests.parts import require
 
 OWN = {"sensors": ["int, class", "safe"], "actuators": ["left,right"]}
@@ -71,6 +76,35 @@ def test_the_python_firmware_runs(tmp_path):
             firmware.wait()
             os.close(ours)
             os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("number", "tls"), [(signal.SIGTERM, False), (signal.SIGHUP, True), (signal.SIGQUIT, False)]
+)
+def test_the_python_firmware_serves_mqtt_and_a_signal_turns_its_outputs_off(
+    tmp_path, monkeypatch, number, tls
+):
+    init(tmp_path, sensors=["a"])
+    with (tmp_path / "python/rig.py").open("a") as rig:
+        rig.write("device = Device(SENSORS, ACTUATORS, read=read, drive=print, safe=lambda: print('off'))\n")
+
+    async def drive_then_signal(url):
+        async with Session(make_link(url), watchdog_s=60) as session:
+            await session.arm()
+            session.command([0.5])
+            assert (await session.sample()).state == device.RUNNING
+            firmware.send_signal(number)
+            return firmware.communicate(timeout=30)[0].split()
+
+    with Broker(login=("user", "word"), tls=tls) as broker:
+        for key, value in broker.environment.items():
+            monkeypatch.setenv(key, value)
+        command = [sys.executable, tmp_path / "python/main.py", broker.url("rig")]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as firmware:
+            try:
+                assert asyncio.run(drive_then_signal(broker.url("rig")))[-2:] == ["(0.5,)", "off"]
+            finally:
+                firmware.kill()
 
 
 def test_the_python_rig_answers_under_micropython(tmp_path):
