@@ -38,7 +38,7 @@ class FittedOptions(Settings):
     epsilon: float | None = Field(None, ge=0, le=1)
     """By default the learner explores when it has reason to."""
     beta: float | None = Field(None, ge=0, le=1)
-    """The tick's step size. By default 0.1 on ticks that the model did not foresee, and 0 on the rest."""
+    """The tick's step size. By default 0.1 where the plant is held up unforeseen, and 0 elsewhere."""
 
 
 @dataclass
@@ -116,7 +116,9 @@ class FittedLearner(Learner):
             if not tally.due:
                 return False
             # Exploring costs an episode, so each try waits twice as long as the last.
-            tally.due, tally.stuck = False, tally.setbacks >= 4 and tally.setbacks.bit_count() == 1
+            # A failure is news in itself, so it earns more patience than a time-out.
+            patience = 8 if self._samples["terminated"][-1] else 4
+            tally.due, tally.stuck = False, tally.setbacks >= patience and tally.setbacks.bit_count() == 1
             self._start(self._samples)
         assert self._work
         try:

@@ -19,7 +19,8 @@ Nodes = NDArray[np.int32]
 Shares = NDArray[np.float32]
 
 _SETTLED = 1e-4  # the largest change in a pass, as a share of the spread of the values
-_MOST_PASSES = 300
+_BUDGET = 60_000_000  # corners visited by one solution, within these numbers of passes:
+_PASS_LIMITS = (150, 2000)
 
 
 class Planner:
@@ -48,7 +49,7 @@ class Planner:
 
         values = np.zeros(count)
         pieces = list(spans(count, corners[0].size))
-        for number in range(_MOST_PASSES):
+        for number in range(int(np.clip(_BUDGET // corners.size, *_PASS_LIMITS))):
             change, step = 0.0, -1 if number % 2 else 1
             for nodes in pieces[::step]:
                 first, last = (nodes.start, nodes.stop - 1)[::step]

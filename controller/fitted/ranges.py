@@ -37,7 +37,8 @@ def observed_sensors(spec: Spec, samples: Samples) -> tuple[Sensor, ...]:
             low = max(low - room * (not sides), sensor.low)
             high = min(high + room * (not sides), sensor.high)
         if not low < high:  # every sample lies outside what was declared
-            low, high = (low, low + margin) if low == sensor.low else (high - margin, high)
+            step = max(margin, abs(low), abs(high))
+            low, high = _finite(sensor.low, sensor.high - step), _finite(sensor.high, sensor.low + step)
         found.append(replace(sensor, low=low, high=high))
     return tuple(found)
 

@@ -61,7 +61,7 @@ class Ticker:
         self._tick = functools.partial(self._kernel, *self._arrays(q, edges, dynamics.terms))
 
     def tune(self, *, beta: float, epsilon: float, gated: bool = False, curious: bool = False) -> None:
-        """A negative ε dithers. `gated` keeps the Q step for ticks that the model did not foresee."""
+        """A negative ε dithers. `gated` keeps the Q step for unforeseen ticks that stay in one cell."""
         self._dials[_BETA : _CURIOUS + 1] = beta, epsilon, gated, curious
 
     def begin(self, observation: Sequence[float]) -> int:
@@ -133,7 +133,7 @@ def _tick(
     row = tick if tick < half else half + tick % half
     for sensor in range(sensors):
         reading = ticks[row, sensor] = sense[_READING, sensor]
-        counts[_CLIPPED] += not sense[_LOW, sensor] <= reading <= sense[_HIGH, sensor]
+        counts[_CLIPPED] += not (terminated or sense[_LOW, sensor] <= reading <= sense[_HIGH, sensor])
         learn = learn and math.isfinite(reading)
         sense[_AHEAD, sensor] = sense[_ESTIMATE, sensor]
     learn = learn and math.isfinite(reward)
@@ -183,7 +183,8 @@ def _tick(
                 upper = middle
         cell = cell * int(sense[_BINS, sensor]) + lower
 
-    if learn and (surprised or not dials[_GATED]):
+    # A step between coarse cells is noisier than the plan it would correct. One that gets nowhere is not.
+    if learn and (not dials[_GATED] or (surprised and cell == counts[_CELL])):
         future = q[cell, 0]
         for other in range(1, q.shape[1]):
             future = max(future, q[cell, other])

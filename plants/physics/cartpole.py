@@ -54,9 +54,9 @@ class CartPole(Physics):
         "barto": {
             "sensors": {
                 "position": {"edges": [-0.8, 0.8]},
-                "velocity": {"range": [-2.0, 2.0], "edges": [-0.5, 0.5]},
+                "velocity": {"edges": [-0.5, 0.5]},
                 "angle": {"edges": [radians(degrees) for degrees in (-6, -1, 0, 1, 6)]},
-                "spin": {"range": [-2.0, 2.0], "edges": [-radians(50), radians(50)]},
+                "spin": {"edges": [-radians(50), radians(50)]},
             }
         }
     }
