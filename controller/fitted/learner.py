@@ -24,7 +24,7 @@ from controller.policy import Policy
 from controller.settings import Settings
 
 MAX_PAIRS = 4_000_000
-"""The sweep holds up to about 100 bytes for each state and action."""
+"""The sweep holds up to about 170 bytes for each state and action."""
 
 _BETA = 0.1
 _FEWEST_SAMPLES = 8

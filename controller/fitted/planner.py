@@ -2,6 +2,9 @@
 
 A successor falls between nodes, and is shared among the corners of the simplex around it. That blur stands
 for the many states that one cell hides, so the plan keeps a margin from every limit.
+
+With only two actions a plant holds still by alternating them. Blurring each half of that would drown what
+the pair does, so such a plant is planned two ticks at a time.
 """
 
 import math
@@ -20,7 +23,7 @@ Shares = NDArray[np.float32]
 
 _SETTLED = 1e-4  # the largest change in a pass, as a share of the spread of the values
 _BUDGET = 60_000_000  # corners visited by one solution, within these numbers of passes:
-_PASS_LIMITS = (150, 2000)
+_PASS_LIMITS = (80, 2000)
 
 
 class Planner:
@@ -30,7 +33,10 @@ class Planner:
         self._axes = np.zeros((len(grid.axes), self._counts.max()))
         for padded, axis in zip(self._axes, grid.axes, strict=True):
             padded[: len(axis)] = axis
-        self._cost = len(grid.rewards) * (2 * len(dynamics.terms) + 40 * len(grid.axes))
+        self._sequels = 2 if len(grid.rewards) == 2 else 1
+        self._cost = (
+            len(grid.rewards) * (2 * self._sequels - 1) * (2 * len(dynamics.terms) + 40 * len(grid.axes))
+        )
 
     def solve(self, rewards: Floats, base: float) -> Work[Floats]:
         """The table's Q values, for these rewards by action and node.
@@ -40,8 +46,7 @@ class Planner:
         """
         grid, gamma = self._grid, self._gamma
         (actions, count), forever = rewards.shape, base / (1 - gamma)
-        corners = np.empty((count, actions, len(grid.axes) + 1), np.int32)
-        shares, gains = np.empty(corners.shape, np.float32), np.empty((count, actions))
+        corners, shares, gains = self._room(count, actions * self._sequels)
         for nodes in spans(count, self._cost):
             self._look_ahead(grid.points(nodes), rewards, base, corners[nodes], shares[nodes], gains[nodes])
             _fold_loops(nodes.start, gamma, corners[nodes], shares[nodes], gains[nodes])
@@ -64,21 +69,37 @@ class Planner:
         for cells in spans(len(q), 2 * self._cost):
             rows = slice(cells.stop - cells.start)
             self._look_ahead(grid.stand_ins[cells], rewards, base, corners[rows], shares[rows], gains[rows])
-            q[cells] = (
-                gains[rows] + gamma * np.einsum("ijk,ijk->ij", shares[rows], values[corners[rows]]) + forever
-            )
+            moves = gains[rows] + gamma * np.einsum("ijk,ijk->ij", shares[rows], values[corners[rows]])
+            q[cells] = moves.reshape(len(moves), actions, -1).max(axis=2) + forever
             yield
         return q
+
+    def _room(self, count: int, moves: int) -> tuple[Nodes, Shares, Floats]:
+        corners = np.empty((count, moves, len(self._counts) + 1), np.int32)
+        return corners, np.empty(corners.shape, np.float32), np.empty((count, moves))
 
     def _look_ahead(
         self, points: Floats, rewards: Floats, base: float, corners: Nodes, shares: Shares, gains: Floats
     ) -> None:
+        """Fill in, for each point and move, the reward on the way and the nodes that it leads to."""
         grid, ending = self._grid, self._gamma * base / (1 - self._gamma)
         room = np.empty((2, len(grid.axes)))
+
+        def take(action: int, start: Floats, move: int) -> Floats:
+            after = self._dynamics.successors(start, self._features[action])
+            _share_out(after, self._axes, self._counts, grid.periods, room, move, corners, shares)
+            _collect(rewards[action], grid.ends[action], base, ending, move, corners, shares, gains)
+            return after
+
         for action in range(len(rewards)):
-            after = self._dynamics.successors(points, self._features[action])
-            _share_out(after, self._axes, self._counts, grid.periods, room, action, corners, shares)
-            _collect(rewards[action], grid.ends[action], base, ending, action, corners, shares, gains)
+            first = action * self._sequels
+            midway = take(action, points, first)
+            if self._sequels > 1:
+                gain, going_on = gains[:, first].copy(), np.einsum("ij->i", shares[:, first], dtype=float)
+                for sequel in range(self._sequels):
+                    take(sequel, midway, first + sequel)
+                    gains[:, first + sequel] = gain + self._gamma * going_on * gains[:, first + sequel]
+                    shares[:, first + sequel] *= self._gamma * going_on[:, None]
 
 
 @lean
@@ -88,7 +109,7 @@ def _share_out(
     counts: NDArray[np.int64],
     periods: Floats,
     room: Floats,
-    action: int,
+    move: int,
     corners: Nodes,
     shares: Shares,
 ) -> None:
@@ -127,10 +148,10 @@ def _share_out(
             for sensor in range(1, sensors):
                 if room[0, sensor] > room[0, furthest]:
                     furthest = sensor
-            corners[row, action, corner], shares[row, action, corner] = node, left - room[0, furthest]
+            corners[row, move, corner], shares[row, move, corner] = node, left - room[0, furthest]
             node, left = node + int(room[1, furthest]), room[0, furthest]
             room[0, furthest] = -1.0
-        corners[row, action, sensors], shares[row, action, sensors] = node, left
+        corners[row, move, sensors], shares[row, move, sensors] = node, left
 
 
 @lean
@@ -139,7 +160,7 @@ def _collect(
     ends: NDArray[np.bool_],
     base: float,
     ending: float,
-    action: int,
+    move: int,
     corners: Nodes,
     shares: Shares,
     gains: Floats,
@@ -148,28 +169,28 @@ def _collect(
     for row in range(len(gains)):
         gain = 0.0
         for corner in range(corners.shape[2]):
-            node, share = corners[row, action, corner], shares[row, action, corner]
+            node, share = corners[row, move, corner], shares[row, move, corner]
             gain += share * (rewards[node] - base)
             if ends[node]:
                 gain -= share * ending
-                shares[row, action, corner] = 0.0
-        gains[row, action] = gain
+                shares[row, move, corner] = 0.0
+        gains[row, move] = gain
 
 
 @lean
 def _fold_loops(first: int, gamma: float, corners: Nodes, shares: Shares, gains: Floats) -> None:
     """Solve for staying at the same node, so that a fast tick rate needs no more passes than a slow one."""
     for row in range(len(gains)):
-        for action in range(gains.shape[1]):
+        for move in range(gains.shape[1]):
             staying = 0.0
             for corner in range(corners.shape[2]):
-                if corners[row, action, corner] == first + row:
-                    staying += shares[row, action, corner]
-                    shares[row, action, corner] = 0.0
+                if corners[row, move, corner] == first + row:
+                    staying += shares[row, move, corner]
+                    shares[row, move, corner] = 0.0
             repeats = 1.0 / (1.0 - gamma * min(staying, 1.0))
-            gains[row, action] *= repeats
+            gains[row, move] *= repeats
             for corner in range(corners.shape[2]):
-                shares[row, action, corner] *= gamma * repeats
+                shares[row, move, corner] *= gamma * repeats
 
 
 @lean
@@ -179,10 +200,10 @@ def _back_up(
     change = 0.0
     for done in range(abs(last - first) + 1):
         node, best = np.uint64(first + done * step), -math.inf
-        for action in range(gains.shape[1]):
-            value = gains[node, action]
+        for move in range(gains.shape[1]):
+            value = gains[node, move]
             for corner in range(corners.shape[2]):
-                value += shares[node, action, corner] * values[np.uint32(corners[node, action, corner])]
+                value += shares[node, move, corner] * values[np.uint32(corners[node, move, corner])]
             best = max(best, value)
         change = max(change, abs(best - values[node]))
         values[node] = best

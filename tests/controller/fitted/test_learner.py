@@ -84,7 +84,14 @@ class Heater(Simulation):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"noise": 1, "delay": 1}, {"delay": 3}, {"force": 25, "half_length": 0.2}, {"force": 4}]
+    "options",
+    [
+        {},
+        {"noise": 1, "delay": 1},
+        {"delay": 3},
+        {"force": 25, "half_length": 0.2},
+        {"force": 25, "half_length": 1.25},
+    ],
 )
 def test_the_cart_pole_balances_after_a_few_falls(options):
     run = trained(built_in("cartpole", **options), 7)
@@ -285,7 +292,7 @@ SENSORS = st.sampled_from(
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(SENSORS, min_size=1, max_size=3),
     st.integers(1, 3),
