@@ -10,6 +10,7 @@ import psutil
 
 import epochq
 from benchmarks.report import row, section
+from epochq.telemetry.observer import FAST_LOOP_BEAT_S
 from tests.broker import Broker
 from tests.watching import Listener, frames, replaying, web_monitor
 
@@ -96,6 +97,7 @@ def monitor_lag():
             load = f"{process.cpu_percent():.0f}% of a core, {process.memory_info().rss / 1e6:.0f} MB"
     per_s = CONTROLLERS * len(recorded) / (recorded[-1][2]["time"] - recorded[0][2]["time"])
     stalest = max(end - when for when in seen.values())
+    lags = np.array(lags) + FAST_LOOP_BEAT_S
     result = f"median {np.median(lags):.2f} s, worst {max(lags):.2f} s; {load}"
     met = max(lags) < 1 and stalest < 2
     row(f"Monitor's lag, {CONTROLLERS} controllers, {per_s:,.0f} messages a second", result, "< 1 s", met)
@@ -123,7 +125,7 @@ def main():
         f"`python -m benchmarks.telemetry`. Timing is the median of {ROUNDS} interleaved rounds of "
         f"{SECONDS} s, stamped by the plant, with mosquitto on the same machine. The {CONTROLLERS} "
         "controllers are one process that replays a real run over a connection each; lag is from a status "
-        "being due to its arrival on the page's event stream.",
+        "being due to its arrival on the page's event stream, plus the longest wait for a report.",
     )
     logging.getLogger("epochq").setLevel(logging.ERROR)
     tick_cost()

@@ -25,6 +25,8 @@ from epochq.telemetry.topics import VERSION
 log = logging.getLogger("epochq")
 
 _BEAT_S = 0.2
+FAST_LOOP_BEAT_S = 0.5  # each report's networking can cost a few ticks some µs, which a fast loop notices
+_FAST_HZ = 200
 _START_S = 20.0  # limits for a relay that has itself hung; it keeps far shorter ones for the broker
 _END_S = 6.0
 _REVIVE_S = 2.0
@@ -114,6 +116,7 @@ class Telemetry(Observer):
 
     def _feed(self) -> None:
         sent_map, born, failed = b"", perf_counter(), False
+        beat_s = FAST_LOOP_BEAT_S if self._run.clock and self._run.spec.rate_hz > _FAST_HZ else _BEAT_S
         while True:
             ending, drawn = self._ending, self._map
             try:
@@ -129,7 +132,7 @@ class Telemetry(Observer):
                 failed = True
             if ending:
                 return
-            self._over.wait(_BEAT_S)
+            self._over.wait(beat_s)
 
     def _revive(self) -> None:
         """Without a relay nobody could stop the run from afar."""
