@@ -92,9 +92,8 @@ class Session:
         self.label = plant_label(config, given)
         self.out = None if out is None else Path(out).expanduser()
         request = Request(config, self.label, counts.episodes, counts.seed, realtime, frozen)
-        if (
-            name and config.name is None
-        ):  # a rig of the user's own goes by its config: heater.toml, or heater/rig.toml
+        if name and config.name is None:
+            # A rig of the user's own goes by its config: heater.toml, or heater/rig.toml.
             path = Path(name).resolve()
             self.label = path.parent.name if path.stem == "rig" else path.stem
         with contextlib.ExitStack() as held:
