@@ -45,7 +45,7 @@ class Status(Message):
     rate_hz: Number = 0
     started: Number = 0
     episodes: Count = 0
-    target: Annotated[Number, Field(ge=0)] = 0
+    target: Annotated[int, Field(ge=0, le=10**30)] = 0
     steps: Count = 0
     dropped: Count = 0
     sensors: list[Sensor] = Field([], max_length=topics.MAX_SENSORS)

@@ -24,7 +24,7 @@ from epochq.monitor.messages import MODELS
 from epochq.telemetry.topics import ENDED, EVERYONE
 
 USUAL_PORT = 8765
-_FRAME_S = 0.25
+_FRAME_S = 0.15
 
 mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain, which browsers refuse
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable
 
@@ -31,7 +32,8 @@ class Publisher:
         self.reconnects = self.ignored = 0
         self.tried = asyncio.Event()
         """Set once the first attempt to connect has an outcome."""
-        self._address, self._name, self._run, self._tell = address, name, run, tell
+        self._address = dataclasses.replace(address, name=None)
+        self._name, self._run, self._tell = name, run, tell
         self._will = aiomqtt.Will(topic(name, "status"), will, 1, True, _WILL_RETAINED_FOR)
         self._wake = asyncio.Event()
         self._unconfirmed: list[Message] = []
