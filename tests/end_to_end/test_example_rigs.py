@@ -78,7 +78,7 @@ def test_the_line_follower_learns_in_simulation_and_then_keeps_to_the_line_over_
     rehearsal = epochq.train(LINE_FOLLOWER, episodes=10, out=tmp_path / "rehearsal")
     assert min(episode.reward for episode in rehearsal.episodes[-3:]) > 180
 
-    # A busy computer can stall an episode off the line, so the best of three counts. Chance lasts 30 steps.
+    # A busy computer can stall an episode off the line, so the best of three counts.
     link = f"serial:{tmp_path}/car"
     options = {"start_from": tmp_path / "rehearsal", "link": link, "out": tmp_path / "run", "resume": True}
     settings = {"loop.max_steps": 100, "link.watchdog_s": 2}
