@@ -1,6 +1,7 @@
 """The `epochq` command: gathers the subcommands, and turns errors into one line and an exit status."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ COMMANDS = (
 def main() -> None:
     # No matrix here is big enough for threads, and idle ones spin beside the tick.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a unit such as °C, on a terminal that lacks it
     notices = logging.getLogger("epochq")
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)

@@ -1,6 +1,8 @@
 """A run's settings: a TOML file, with dotted keys set on top. Each part validates its own table."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,10 +81,14 @@ def load_config(plant: str | None, settings: Mapping[str, object] | None = None)
 
 
 def _read(path: Path) -> Table:
+    text = read_text(path, _MAX_BYTES)
     try:
-        return tomllib.loads(read_text(path, _MAX_BYTES))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from error
+        # These come with pasted text, and look just like the right ones.
+        stray = re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2212]", text)
+        hint = f"; the file has a {unicodedata.name(stray.group()).lower()}" if stray else ""
+        raise BadInput(f"{path}: not valid TOML: {error}{hint}") from error
     except RecursionError as error:
         raise BadInput(f"{path}: nested too deeply") from error
 

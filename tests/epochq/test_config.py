@@ -48,11 +48,12 @@ def test_settings_go_on_top_of_a_file_saved_on_windows(tmp_path):
     "content, message",
     [
         (b"[plant]\nname = maze\n", "not valid TOML.*line 2"),
+        ("[plant]\nslip\u00a0= 0".encode(), "line 2.*has a no-break space"),
         ("[plant]".encode("utf-16"), "save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"#" * 1_000_001, "larger than the limit"),
     ],
-    ids=["syntax", "utf-16", "deep", "big"],
+    ids=["syntax", "nbsp", "utf-16", "deep", "big"],
 )
 def test_a_bad_file_is_explained(tmp_path, content, message):
     (tmp_path / "c.toml").write_bytes(content)
