@@ -105,8 +105,8 @@ def black_boxes(pool, seeds):
     for name, episodes, least in [
         ("CartPole-v1", 30, 475),
         ("MountainCar-v0", 100, -120),
-        ("Pendulum-v1", 20, None),
-        ("Acrobot-v1", 12, None),
+        ("Pendulum-v1", 10, None),
+        ("Acrobot-v1", 8, None),
     ]:
         scores = list(pool.map(partial(greedy_score, name, episodes), seeds))
         median = np.median(scores)

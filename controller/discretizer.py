@@ -29,7 +29,9 @@ def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
         )
     given = [sensor.bins if sensor.edges is None else len(sensor.edges) + 1 for sensor in spec.sensors]
     share = (budget / min(math.prod(filter(None, given)), budget)) ** (1 / max(given.count(None), 1))
-    bins = tuple(count or min(max(int(share + 1e-9), _FEWEST_BINS), _MOST_BINS) for count in given)
+    usual = min(max(int(share + 1e-9), _FEWEST_BINS), _MOST_BINS)
+    usual += usual == 5  # a middle bin this wide would hide a speed's sign
+    bins = tuple(count or usual for count in given)
     sizes = ", ".join(
         f"{sensor.name} has {count:,}" for sensor, count in zip(spec.sensors, bins, strict=True)
     )

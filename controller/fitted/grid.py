@@ -25,6 +25,8 @@ _FEWEST_TO_OVERHANG = 7  # on shorter axes, two more nodes would multiply the wo
 @dataclass(frozen=True)
 class Grid:
     axes: tuple[Floats, ...]
+    core: tuple[Floats, ...]
+    """The axes without the nodes that were added at their ends."""
     periods: Floats
     walled: tuple[int, ...]
     """The sensors with a limit at both ends."""
@@ -50,7 +52,7 @@ def build_grid(
     bounds = list(map(_bounds, sensors, edges))
     axes = _subdivided(bounds)
     widths = [np.gradient(axis) if len(axis) > 1 else np.zeros(1) for axis in axes]
-    judged, walls = list(axes), [0] * len(axes)
+    core, judged, walls = tuple(axes), list(axes), [0] * len(axes)
     for index, sensor in enumerate(sensors):
         overhang = _OVERHANG * np.ptp(bounds[index]) * (len(axes[index]) >= _FEWEST_TO_OVERHANG)
         for side in () if sensor.wraps else (0, -1):
@@ -64,9 +66,21 @@ def build_grid(
                 walls[index] += wall
             yield
     rewards, ends = yield from _judged(judge, judged, widths, actions, probes)
-    stand_ins = yield from _stand_ins(judge, bounds, probes > 1)
+    stand_ins = yield from _stand_ins(judge if probes > 1 else None, bounds)
     walled = tuple(index for index, count in enumerate(walls) if count == 2)
-    return Grid(tuple(axes), periods_of(sensors), walled, rewards, ends, stand_ins)
+    return Grid(tuple(axes), core, periods_of(sensors), walled, rewards, ends, stand_ins)
+
+
+def visited_centres(sensors: tuple[Sensor, ...], edges: Edges, readings: Floats) -> Work[Floats]:
+    """Each cell's centre, drawn towards its samples. In a coarse cell those may all lie to one side."""
+    centres = yield from _stand_ins(None, list(map(_bounds, sensors, edges)))
+    steps = [np.searchsorted(axis, column, "right") for axis, column in zip(edges, readings.T, strict=True)]
+    cells = np.ravel_multi_index(steps, [len(axis) + 1 for axis in edges])
+    yield
+    visited, inverse, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    for sensor, column in enumerate(readings.T):
+        centres[visited, sensor] = (centres[visited, sensor] + np.bincount(inverse, column)) / (counts + 1)
+    return centres
 
 
 def _bounds(sensor: Sensor, edges: tuple[float, ...]) -> Floats:
@@ -136,7 +150,7 @@ def _judged(
     return rewards, ends
 
 
-def _stand_ins(judge: Judge, bounds: list[Floats], probing: bool) -> Work[Floats]:
+def _stand_ins(judge: Judge | None, bounds: list[Floats]) -> Work[Floats]:
     """A cell's centre; but where the episode would be over there, the middle of the part where it is not."""
     centres, widths = [axis[:-1] / 2 + axis[1:] / 2 for axis in bounds], list(map(np.diff, bounds))
     count, offsets = math.prod(map(len, centres)), _scatter(_PROBES, len(bounds))
@@ -144,8 +158,10 @@ def _stand_ins(judge: Judge, bounds: list[Floats], probing: bool) -> Work[Floats
     for first in range(0, count, _JUDGED_AT_ONCE):
         cells = np.arange(first, min(first + _JUDGED_AT_ONCE, count))
         stand_ins[cells] = _points(centres, cells)
-        over = cells[judge(stand_ins[cells], 0)[1]] if probing else cells[:0]
         yield
+        if judge is None:
+            continue
+        over = cells[judge(stand_ins[cells], 0)[1]]
         for start in range(0, len(over), size):
             some = over[start : start + size]
             shifts = _points(widths, some)[:, None] * offsets

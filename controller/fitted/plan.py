@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from controller.discretizer import Edges, table_bins, table_edges
 from controller.fitted.aims import Aims, aims_of, precarious, survey, with_margins
+from controller.fitted.circles import Circles
 from controller.fitted.dynamics import Dynamics, fit_dynamics
-from controller.fitted.grid import Grid, build_grid, periods_of
+from controller.fitted.grid import Grid, build_grid, periods_of, visited_centres
 from controller.fitted.planner import Planner
 from controller.fitted.ranges import observed_sensors
 from controller.fitted.rules import learn_judge
@@ -21,7 +22,7 @@ from controller.fitted.samples import Samples, coarse_cells, coarse_count
 from controller.fitted.terms import WIDTH, action_features
 from controller.fitted.work import Work, spans
 from controller.learner import Arrays
-from controller.plant import Floats, Sensor, Spec
+from controller.plant import Floats, Judge, Sensor, Spec
 
 _PROBES = 7
 _STARTS = 32
@@ -98,31 +99,52 @@ class PlanMaker:
         dynamics = yield from fit_dynamics(samples, self.features, low, high, periods, last)
         learn = functools.partial(learn_judge, samples, spec.sensors, self.features, low, high, periods)
         judge = spec.judge or (yield from learn(sceptical=False))
-        if spec.judge is None or sensors not in self._grids:
-            probes = _PROBES if spec.judge else 1
-            self._grids = {sensors: (yield from build_grid(sensors, edges, judge, spec.actions, probes))}
-        grid = self._grids[sensors]
+        circles = Circles.among(samples["after"])
+
+        def step(points: Floats, action: int) -> Floats:
+            if not circles.sines:
+                return dynamics.successors(points, self.features[action])
+            return circles.states(dynamics.successors(circles.readings(points), self.features[action]))
+
+        grid = yield from self._grid(sensors, edges, judge, circles, samples)
         worst, best, final = yield from survey(grid)
         rewards = yield from with_margins(grid, worst, best, final, gamma)
-        q = yield from Planner(grid, dynamics, self.features, gamma).solve(rewards, best)
+        q = yield from Planner(grid, step, len(dynamics.terms), gamma).solve(rewards, best)
         aims, curious_q = aims_of(worst, best, final, gamma, spec.judge is not None), q[:0]
         if aims.blind and best == 0 and -math.inf < final < 0:
             starts = samples["before"][:: len(samples) // _STARTS + 1]
             if (yield from precarious(starts, dynamics, self.features, judge, low, high)):
                 aims = aims._replace(blind=0.0)
         if self._may_explore and (stuck or aims.blind):
-            if spec.judge is None:
-                grid = yield from build_grid(
-                    sensors, edges, (yield from learn(sceptical=True)), spec.actions, 1
-                )
-            rewards = yield from _novelty(grid, samples, low, high)
-            curious_q = yield from Planner(grid, dynamics, self.features, gamma).solve(rewards, 0.0)
+            judge = spec.judge or (yield from learn(sceptical=True))
+            grid = yield from self._grid(sensors, edges, judge, circles, samples)
+            rewards = yield from _novelty(grid, circles.states(samples["after"]))
+            curious_q = yield from Planner(grid, step, len(dynamics.terms), gamma).solve(rewards, 0.0)
         return Plan(edges, ranges, dynamics, aims, q, curious_q)
 
+    def _grid(
+        self, sensors: tuple[Sensor, ...], edges: Edges, judge: Judge, circles: Circles, samples: Samples
+    ) -> Work[Grid]:
+        spec, probes = self._spec, _PROBES if self._spec.judge else 1
+        if circles.sines:
+            inner = replace(spec, sensors=circles.sensors(sensors))
+            judge = circles.on_states(judge)
+            grid = yield from build_grid(inner.sensors, table_edges(inner), judge, spec.actions, probes)
+            centres = yield from visited_centres(sensors, edges, samples["after"])
+            stand_ins = np.empty((len(centres), len(inner.sensors)))
+            for cells in spans(len(centres), 20 * len(sensors)):
+                stand_ins[cells] = circles.states(centres[cells])
+                yield
+            return replace(grid, stand_ins=stand_ins)
+        if spec.judge is None or sensors not in self._grids:
+            self._grids = {sensors: (yield from build_grid(sensors, edges, judge, spec.actions, probes))}
+        return self._grids[sensors]
 
-def _novelty(grid: Grid, samples: Samples, low: Floats, high: Floats) -> Work[Floats]:
+
+def _novelty(grid: Grid, visited: Floats) -> Work[Floats]:
     """Rewards for exploring: high where samples are few, and nothing where the episode ends."""
-    visits = np.bincount(coarse_cells(samples["after"], low, high), minlength=coarse_count(len(low)))
+    low, high = np.array([(axis[0], axis[-1]) for axis in grid.core]).T
+    visits = np.bincount(coarse_cells(visited, low, high), minlength=coarse_count(len(low)))
     rewards = np.empty(grid.rewards.shape)
     for nodes in spans(len(rewards[0]), 20 * len(low) + len(rewards)):
         rewards[:, nodes] = ~grid.ends[:, nodes] / (1 + visits[coarse_cells(grid.points(nodes), low, high)])

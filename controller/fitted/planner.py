@@ -8,11 +8,11 @@ the pair does, so such a plant is planned two ticks at a time.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.fitted.dynamics import Dynamics
 from controller.fitted.grid import Grid
 from controller.fitted.work import Work, spans
 from controller.jit import lean
@@ -27,16 +27,15 @@ _PASS_LIMITS = (80, 2000)
 
 
 class Planner:
-    def __init__(self, grid: Grid, dynamics: Dynamics, features: Floats, gamma: float) -> None:
-        self._grid, self._dynamics, self._features, self._gamma = grid, dynamics, features, gamma
+    def __init__(self, grid: Grid, step: Callable[[Floats, int], Floats], terms: int, gamma: float) -> None:
+        """`step` gives the successors of points under an action, from a model of that many `terms`."""
+        self._grid, self._step, self._gamma = grid, step, gamma
         self._counts = np.array([len(axis) for axis in grid.axes])
         self._axes = np.zeros((len(grid.axes), self._counts.max()))
         for padded, axis in zip(self._axes, grid.axes, strict=True):
             padded[: len(axis)] = axis
         self._sequels = 2 if len(grid.rewards) == 2 else 1
-        self._cost = (
-            len(grid.rewards) * (2 * self._sequels - 1) * (2 * len(dynamics.terms) + 40 * len(grid.axes))
-        )
+        self._cost = (2 * self._sequels - 1) * (terms + 20 * len(grid.axes))
 
     def solve(self, rewards: Floats, base: float) -> Work[Floats]:
         """The table's Q values, for these rewards by action and node.
@@ -48,12 +47,14 @@ class Planner:
         (actions, count), forever = rewards.shape, base / (1 - gamma)
         corners, shares, gains = self._room(count, actions * self._sequels)
         for nodes in spans(count, self._cost):
-            self._look_ahead(grid.points(nodes), rewards, base, corners[nodes], shares[nodes], gains[nodes])
+            yield from self._look_ahead(
+                grid.points(nodes), rewards, base, corners[nodes], shares[nodes], gains[nodes]
+            )
+        for nodes in spans(count, 3 * corners[0].size):
             _fold_loops(nodes.start, gamma, corners[nodes], shares[nodes], gains[nodes])
             yield
 
-        values = np.zeros(count)
-        pieces = list(spans(count, corners[0].size))
+        values, pieces = np.zeros(count), list(spans(count, corners[0].size))
         for number in range(int(np.clip(_BUDGET // corners.size, *_PASS_LIMITS))):
             change, step = 0.0, -1 if number % 2 else 1
             for nodes in pieces[::step]:
@@ -66,12 +67,18 @@ class Planner:
                 break
 
         q = np.empty((len(grid.stand_ins), actions))
-        for cells in spans(len(q), 2 * self._cost):
+        for cells in spans(len(q), self._cost):
             rows = slice(cells.stop - cells.start)
-            self._look_ahead(grid.stand_ins[cells], rewards, base, corners[rows], shares[rows], gains[rows])
-            moves = gains[rows] + gamma * np.einsum("ijk,ijk->ij", shares[rows], values[corners[rows]])
-            q[cells] = moves.reshape(len(moves), actions, -1).max(axis=2) + forever
-            yield
+            yield from self._look_ahead(
+                grid.stand_ins[cells], rewards, base, corners[rows], shares[rows], gains[rows]
+            )
+            for part in spans(rows.stop, 4 * corners[0].size):
+                moves = gains[part] + gamma * np.einsum("ijk,ijk->ij", shares[part], values[corners[part]])
+                q[cells][part] = (
+                    np.maximum(moves[:, :: self._sequels], moves[:, self._sequels - 1 :: self._sequels])
+                    + forever
+                )
+                yield
         return q
 
     def _room(self, count: int, moves: int) -> tuple[Nodes, Shares, Floats]:
@@ -80,13 +87,13 @@ class Planner:
 
     def _look_ahead(
         self, points: Floats, rewards: Floats, base: float, corners: Nodes, shares: Shares, gains: Floats
-    ) -> None:
+    ) -> Work[None]:
         """Fill in, for each point and move, the reward on the way and the nodes that it leads to."""
         grid, ending = self._grid, self._gamma * base / (1 - self._gamma)
         room = np.empty((2, len(grid.axes)))
 
         def take(action: int, start: Floats, move: int) -> Floats:
-            after = self._dynamics.successors(start, self._features[action])
+            after = self._step(start, action)
             _share_out(after, self._axes, self._counts, grid.periods, room, move, corners, shares)
             _collect(rewards[action], grid.ends[action], base, ending, move, corners, shares, gains)
             return after
@@ -100,6 +107,7 @@ class Planner:
                     take(sequel, midway, first + sequel)
                     gains[:, first + sequel] = gain + self._gamma * going_on * gains[:, first + sequel]
                     shares[:, first + sequel] *= self._gamma * going_on[:, None]
+            yield
 
 
 @lean

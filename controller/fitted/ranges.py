@@ -11,6 +11,7 @@ from controller.plant import Floats, Sensor, Spec
 
 _MARGIN = 0.15  # as a share of the span that the samples cover
 _FAR_TOO_WIDE = 3.0
+_MOST_WITH_ROOM = 4  # more sensors have too few bins to spare any
 _JUMP = 0.8  # a step across this share of the range is an angle going round
 
 
@@ -32,10 +33,17 @@ def observed_sensors(spec: Spec, samples: Samples) -> tuple[Sensor, ...]:
             sensor, low, high = replace(sensor, wraps=True), sensor.low, sensor.high
         else:
             # Room to grow, or a plant that drifts would be forever at the edge of its table.
-            room = (most - least) * _FAR_TOO_WIDE / 2 * math.isfinite(width)
+            room = (
+                (most - least)
+                * _FAR_TOO_WIDE
+                / 2
+                * (math.isfinite(width) and len(spec.sensors) <= _MOST_WITH_ROOM)
+            )
             sides = {side for limited, side, _, _ in limits if limited == index}
             low = max(low - room * (not sides), sensor.low)
             high = min(high + room * (not sides), sensor.high)
+            if low < 0 < high and sensor.low == -sensor.high and len(spec.sensors) > _MOST_WITH_ROOM:
+                low, high = min(low, -high), max(high, -low)  # so that a speed's sign is an edge
         if not low < high:  # every sample lies outside what was declared
             step = max(margin, abs(low), abs(high))
             low, high = _finite(sensor.low, sensor.high - step), _finite(sensor.high, sensor.low + step)

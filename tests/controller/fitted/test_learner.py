@@ -117,6 +117,11 @@ def test_a_goal_that_chance_never_reaches_is_found_by_exploring():
     )
 
 
+def test_an_angle_given_as_cosine_and_sine_is_swung_up():
+    episodes = epochq.train("gym:Pendulum-v1", 7).episodes
+    assert episodes[0].reward < -800 and np.mean([episode.reward for episode in episodes[2:]]) > -300
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, -5), (1e12, 3)])
 def test_rewards_may_have_any_scale_and_sign(scale, offset):
     last = trained(Heater(scale, offset), 6).episodes[-1]
@@ -334,7 +339,7 @@ from epochq.config import load_config
 
 def compiled():
     modules = [module for name, module in sys.modules.items() if name.startswith("controller.")]
-    return sum(len(k.signatures) for module in modules for k in vars(module).values() if hasattr(k, "py_func"))
+    return sum(len(k.signatures) for m in modules for k in vars(m).values() if hasattr(k, "py_func"))
 
 for name in ("rover", "gym:Pendulum-v1", "gym:CartPole-v1"):
     plant = make_plant(config := load_config(name, {}))
