@@ -13,11 +13,14 @@ from epochq.store.manifest import FORMAT
 HERE = Path(__file__).parent
 
 if __name__ == "__main__":
-    for learner in ("epoch", "paper"):
-        out = HERE / f"format{FORMAT}" / learner
+    coarse = {"task.sensors.position.bins": 11, "task.sensors.velocity.bins": 9, "task.sensors.tilt.bins": 5}
+    for name, plant, episodes, settings in (
+        ("epoch", HERE / "room.txt", 12, {"plant.step_cost": 0.01}),
+        ("paper", HERE / "room.txt", 12, {"plant.step_cost": 0.01, "learner.name": "paper"}),
+        ("fitted", "ballbeam", 2, coarse | {"loop.max_steps": 100}),
+    ):
+        out = HERE / f"format{FORMAT}" / name
         shutil.rmtree(out, ignore_errors=True)
-        epochq.train(
-            HERE / "room.txt", 12, settings={"learner.name": learner, "plant.step_cost": 0.01}, out=out
-        )
+        epochq.train(plant, episodes, settings=settings, out=out)
         for spare in ("checkpoint.previous.npz", "epochq.lock"):
             (out / spare).unlink()

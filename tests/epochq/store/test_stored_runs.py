@@ -30,3 +30,16 @@ def test_a_stored_run_opens_and_resumes(tmp_path, version, learner):
     assert [episode.steps for episode in episodes[:12]] == steps
     assert max(episode.reward for episode in episodes[12:]) == pytest.approx(0.97)
     assert sum(episode.steps for episode in episodes[12:]) < 18 * 4
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_continuous_run_opens_and_resumes(tmp_path, version):
+    stored = HERE / f"format{version}" / "fitted"
+    out = shutil.copytree(stored, tmp_path / "run")
+    policy = epochq.open_run(out).policy
+    assert (policy([0.3, 0, 0]), policy([-0.3, 0, 0])) == (0, 2)
+
+    epochq.train("ballbeam", out=out, resume=True)
+    if version == FORMAT:
+        assert learning(out) == learning(stored)
+    assert epochq.train("ballbeam", 3, out=out, resume=True).episodes[-1].reward > 50
