@@ -34,6 +34,7 @@ POOR, CUT = Faults(0.001, 0.002, 0.05, 0.05, 0.05, 0.05), Faults(loss=1.0)
 class Findings:
     faults: Counter = field(default_factory=Counter)
     safe_s: list = field(default_factory=list)
+    """(seconds, the fault)."""
     recovery_s: list = field(default_factory=list)
     usage: list = field(default_factory=list)
     """(megabytes, open files) of the host, from the time that it is no longer killed."""
@@ -89,11 +90,13 @@ class Soak:
             if share > 0.3:
                 self.found.usage.append(usage(self.host.pid))
             fault = self.rng.choice(faults + [self.kill_host] * (share < 0.2))
-            self.found.faults[fault.__name__] += 1
+            self.fault = fault.__name__
+            self.found.faults[self.fault] += 1
             await fault()
             healed = perf_counter()
             await until(lambda: self.rig.moving, RECOVERY_S)
             self.found.recovery_s.append(perf_counter() - healed)
+        self.fault = "interrupt"
         self.host.send_signal(signal.SIGINT)
         await self.becomes_safe()
         self.found.reported = len(json.loads(await asyncio.to_thread(self.host.stdout.read))["episodes"])
@@ -124,7 +127,7 @@ class Soak:
     async def becomes_safe(self):
         began = perf_counter()
         await until(lambda: not self.rig.stand_in.device.armed, RECOVERY_S)
-        self.found.safe_s.append(perf_counter() - began)
+        self.found.safe_s.append((perf_counter() - began, self.fault))
 
     async def outage(self, cuts_the_link=True):
         if cuts_the_link:
@@ -202,14 +205,14 @@ def checks(found):
     third = max(len(found.usage) // 3, 1)
     early, late = zip(*found.usage[:third], strict=True), zip(*found.usage[-third:], strict=True)
     megabytes, files = (min(after) - max(before) for before, after in zip(early, late, strict=True))
-    worst_s, slowest_s = max(found.safe_s), max(found.recovery_s)
+    (worst_s, culprit), slowest_s = max(found.safe_s), max(found.recovery_s)
     counts = f"{found.driven} driven, {found.reported} reported, {found.saved} saved; {found.ticks:,} ticks"
     # The episode that kill -9 interrupts may be too short to have left a tick in the log.
     complete = found.saved == found.reported >= found.driven - found.faults["kill_host"]
     return [
         (
             "safe without a host",
-            f"worst {worst_s * 1e3:.0f} ms of {len(found.safe_s)}",
+            f"worst {worst_s * 1e3:.0f} ms of {len(found.safe_s)} ({culprit})",
             "150 ms",
             worst_s <= SAFE_S,
         ),

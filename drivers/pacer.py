@@ -55,7 +55,9 @@ class Pacer:
         self._patience_s = _PATIENCE * period_s
         self._listen_s = min(_LONGEST_BLOCK_S, self._patience_s)
         self._retry_s = max(1.5 * round_trip_s, period_s / 20)
-        self._timeout_s = session.watchdog_s + round_trip_s
+        # A device that still hears us stays armed until we give up. A quick link has many tries a tick, and
+        # so can give up early enough to match the watchdog.
+        self._timeout_s = session.watchdog_s * (1.0 if lag else 0.8) + round_trip_s
         self._onset_us = min((0 if lag else round_trip_s) + _TOLERANCE * period_s, period_s / 2) * 1e6
         self._most_ignored = lag + max(_MIN_COMMANDS_IGNORED, math.ceil(session.watchdog_s / period_s))
         self._in_flight: deque[int] = deque(maxlen=lag)
