@@ -113,7 +113,7 @@ def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
     except BadInput as error:
         unused = f"not a setting of the {config.learner_name} learner"
         raise BadInput(str(error).replace("unknown key", unused)) from None
-    with _blaming(config.learner_name):
+    with _blaming(config.learner_name, EpochqError):
         return kind(spec, options, seed)
 
 
@@ -130,7 +130,7 @@ def _users_own(name: str, group: str, folder: Path) -> Any:
 
 def _built(factory: Any, name: str, config: Config) -> Plant:
     """A user's plant takes its `plant.*` settings as keyword arguments."""
-    with _blaming(name):
+    with _blaming(name, BadInput):
         parameters = inspect.signature(factory).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             for key in config.plant.keys() - parameters.keys():
@@ -140,14 +140,14 @@ def _built(factory: Any, name: str, config: Config) -> Plant:
 
 
 @contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _blaming(name: str, kind: type[EpochqError]) -> Iterator[None]:
     """Whatever a constructor raises becomes one line."""
     try:
         yield
     except EpochqError:
         raise
     except Exception as error:
-        raise BadInput(f"{name}: {type(error).__name__}: {error}") from error
+        raise kind(f"{name}: {type(error).__name__}: {error}") from error
 
 
 def _adapted(thing: Any, config: Config) -> Plant:

@@ -5,9 +5,11 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from controller.errors import Stopped
+
+T = TypeVar("T")
 
 _ENDING = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)
@@ -36,7 +38,7 @@ def stopping_on_signals(abort: Callable[[Stopped], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
+def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
     """Run a command's coroutine. A signal cancels it and raises `Stopped`, once its clean-up is done."""
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # as MQTT needs on Windows
         loop = runner.get_loop()
@@ -51,4 +53,4 @@ def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
             runner.run(asyncio.wait([task]))
     if task.cancelled():
         raise reasons[0]
-    task.result()
+    return task.result()

@@ -22,12 +22,12 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """List the serial ports, or measure a link and name likely causes of trouble. Moves nothing."""
-    import asyncio
     from dataclasses import asdict
 
     from epochq.bringup.diagnosis import diagnose
     from epochq.catalog import rig_for
     from epochq.config import load_config
+    from epochq.signals import run_until_signal
     from plants.link_table import link_errors, link_table
 
     if not 0 < seconds <= 60:
@@ -38,7 +38,7 @@ def doctor(
         _list_ports(as_json)
         return
     with link_errors():
-        found = asyncio.run(diagnose(link_table(config.link), task, seconds))
+        found = run_until_signal(diagnose(link_table(config.link), task, seconds))
     print(json.dumps(asdict(found)) if as_json else _report(found))
     if found.problems:
         raise PlantFault("; and ".join(found.problems))
