@@ -43,30 +43,30 @@ class RealClock:
 
     def __init__(self, rate_hz: float) -> None:
         self.period = 1 / rate_hz
-        self.lateness = 0.0
-        self.woke = 0.0
+        self.deadline = self.woke = self._last_woke = 0.0
         self.ticks = 0
         self.elapsed = 0.0
         self.overruns: Counter[str] = Counter()
         self._spin = min(self.period * _SPIN_SHARE, _MAX_SPIN_S)
-        self._deadline = 0.0
         self._errors: Counter[int] = Counter()
         self._worst_error = 0.0
         self._last = (0.0,) * len(PHASES)
         self._total = [0.0] * len(PHASES)
         self._worst = [0.0] * len(PHASES)
-        self._interval = 0.0
 
     def start(self) -> None:
         """An episode's first action has just been applied."""
-        self._deadline = self.woke = perf_counter()
+        self.deadline = self.woke = perf_counter()
         self._last = (0.0,) * len(PHASES)
 
     async def wait(self) -> bool:
         """Return at the next deadline: true if none was skipped on the way."""
         period, on_time = self.period, True
-        deadline = self._deadline + period
+        self._last_woke = self.woke
+        self.deadline += period
         while True:
+            deadline = self.deadline
+            too_late = deadline + period / 2
             # Even with no time to spare, the event loop gets one turn: links and signals need it.
             await asyncio.sleep(deadline - perf_counter() - _LOOP_SLACK_S)
             nap = deadline - perf_counter() - self._spin
@@ -74,16 +74,15 @@ class RealClock:
                 time.sleep(nap)
             while (now := perf_counter()) < deadline:
                 pass
-            skipped = int((now - deadline) / period + 0.5)
-            if skipped:
-                on_time = False
-                deadline += skipped * period
-                self.overruns[self._culprit()] += skipped
-            if now >= deadline:
-                break
-        self._deadline, self.lateness = deadline, now - deadline
-        self._interval, self.woke = now - self.woke, now
-        return on_time
+            # From here to the plant is jitter, so all else is done before the spin or after the tick.
+            self.woke = now
+            if now < too_late:
+                return on_time
+            skipped, on_time = max(1, round((now - deadline) / period)), False
+            self.deadline += skipped * period
+            self.overruns[self._culprit()] += skipped
+            if now >= self.deadline:
+                return False
 
     def account(self, observed: float, learned: float, applied: float) -> None:
         """Book the tick that has just been recorded, given the times at which its other phases ended."""
@@ -93,8 +92,9 @@ class RealClock:
             if spent > self._worst[phase]:
                 self._worst[phase] = spent
         self.ticks += 1
-        self.elapsed += self._interval
-        error = abs(self._interval - self.period) * 1e6
+        interval = self.woke - self._last_woke
+        self.elapsed += interval
+        error = abs(interval - self.period) * 1e6
         self._worst_error = max(self._worst_error, error)
         self._errors[round(math.log1p(error) * _BUCKETS_PER_E)] += 1
 

@@ -246,7 +246,8 @@ class Run:
                 acted = perf_counter()
             if ring:
                 readings = (observation,) if discrete else observation
-                now, late = (origin + clock.woke, clock.lateness) if clock else (origin + steps * period, 0.0)
+                now = origin + (clock.woke if clock else steps * period)
+                late = clock.woke - clock.deadline if clock else 0.0
                 ring.append(now, number, steps, action, applied, reward, late, trusted, *readings)
             if clock:
                 clock.account(observed, learned, acted)

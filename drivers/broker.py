@@ -83,6 +83,22 @@ class Client(aiomqtt.Client):
         finally:
             self._loop.call_soon_threadsafe(self._connect_ended)
 
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """aiomqtt's own starts to watch the socket a moment later, even if it has closed by then."""
+
+        def write() -> None:
+            try:
+                client.loop_write()
+            except Exception as error:
+                if not self._disconnected.done():
+                    self._disconnected.set_exception(error)
+
+        def watch() -> None:
+            if sock.fileno() >= 0:
+                self._loop.add_writer(sock.fileno(), write)
+
+        self._loop.call_soon_threadsafe(watch)
+
     def _connect_ended(self) -> None:
         self._connecting = False
         if self._abandoned:

@@ -83,3 +83,16 @@ async def test_a_connection_that_succeeds_after_its_deadline_is_closed(monkeypat
                 pass
         broker.thaw()
         await until(lambda: len(set(Path("/dev/fd").iterdir())) <= len(before))
+
+
+def test_a_write_that_is_pending_when_the_socket_closes_is_dropped_quietly(caplog):
+    async def go(url):
+        async with connect(parse_address(url)) as client:
+            await client.subscribe("here")
+            client._client.publish("here", b"last words")
+            client.abandon()
+            await asyncio.sleep(0.05)
+
+    with Broker() as broker:
+        asyncio.run(go(broker.url("rig")))
+    assert not [record for record in caplog.records if record.name == "asyncio"]
