@@ -158,6 +158,8 @@ class Run:
                 raise self._watchdog.reason
             if len(self.episodes) < self.target:
                 await self._plant_call("open", self.plant.open, _OPEN_TIMEOUT_S)
+                if self.clock:
+                    log.info("running in real time at %g Hz; Ctrl-C stops the plant", self.spec.rate_hz)
             while len(self.episodes) < self.target:
                 await self._episode(await (self._reset_while_sweeping() if self.clock else self._reset()))
             await self._sweep_to_the_end()

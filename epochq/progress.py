@@ -18,12 +18,6 @@ class Progress(Observer):
         self._live = sys.stderr.isatty()
         self._drawn = self._listed = 0.0
 
-    def started(self, run: Run) -> None:
-        if run.clock and len(run.episodes) < run.target:
-            self._write(
-                f"running in real time at {run.spec.rate_hz:g} Hz; Ctrl-C stops the plant and saves\n"
-            )
-
     def episode_ended(self, run: Run) -> None:
         number, episode = len(run.episodes), run.episodes[-1]
         milestone = number <= 10 or number % max(1, run.target // _LINES) == 0 or number == run.target

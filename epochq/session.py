@@ -16,6 +16,7 @@ from controller.clock import Timing
 from controller.errors import BadInput, Stopped
 from controller.jit import announcing_compilation
 from controller.loop import Episode, Run
+from controller.plant import Simulation
 from controller.policy import Policy
 from controller.settings import Settings, parse
 from epochq.catalog import make_learner, make_plant
@@ -111,8 +112,8 @@ class Session:
         config = request.config
         self.episodes = _DEFAULT_EPISODES if request.episodes is None else request.episodes
         self._learner_name = config.learner_name
-        realtime = request.realtime or bool(config.link)
         plant = make_plant(config, given)
+        realtime = request.realtime or not isinstance(plant, Simulation)  # hardware is never run flat out
         with announcing_compilation():
             learner = make_learner(config, plant.spec, request.seed or 0)
         facts = {"episodes": self.episodes, "realtime": realtime, "frozen": request.frozen}

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -54,7 +55,9 @@ class GymPlant(Simulation):
     @classmethod
     def make(cls, name: str, options: GymOptions, max_steps: int | None = None) -> "GymPlant":
         try:
-            env = gymnasium.make(name, max_episode_steps=max_steps, **options.kwargs)
+            # The error for a retired version says all that the warning before it does.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                env = gymnasium.make(name, max_episode_steps=max_steps, **options.kwargs)
         except (gymnasium.error.Error, ImportError, TypeError, KeyError, ValueError) as error:
             raise BadInput(f"gym:{name}: {error}") from error
         return cls(env, options, owned=True)

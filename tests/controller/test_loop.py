@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import gc
 import math
 import threading
@@ -145,10 +146,9 @@ def test_an_episode_fault_ends_only_the_episode():
     assert [e.outcome for e in play(Motor(observe=lost)).episodes] == ["terminated", "fault", "terminated"]
 
 
-@pytest.mark.parametrize("realtime", [False, True])
-def test_cancelling_again_and_again_still_stops_the_plant(realtime):
+def test_cancelling_again_and_again_still_stops_the_plant():
     async def main():
-        task = asyncio.create_task(epochq.train_async(plant, 10**6, realtime=realtime))
+        task = asyncio.create_task(epochq.train_async(plant, 10**6))
         while plant.calls.count("observe") < 6:
             await asyncio.sleep(0.001)
         while not task.done():
@@ -238,9 +238,13 @@ def test_the_applied_action_is_learned_and_a_stale_step_is_not():
 
 
 def test_the_step_limit_truncates_and_bootstraps():
-    result = epochq.train(Motor(), 1, settings={"loop.max_steps": 3})
-    assert (result.episodes[0].steps, result.episodes[0].outcome) == (3, "truncated")
-    assert result._run.learner.counts.edges["node"].max() == 3
+    run = play(Motor(), 1, Spy(dataclasses.replace(Motor.spec, max_steps=3)))
+    assert (run.episodes[0].steps, run.episodes[0].outcome) == (3, "truncated")
+    assert run.learner.counts.edges["node"].max() == 3
+
+
+def test_hardware_gets_the_real_clock_without_asking():
+    assert epochq.train(Motor(), 1).timing.clock == "real"
 
 
 def test_every_tick_is_recorded():
