@@ -66,10 +66,6 @@ class Learner(ABC):
     def policy(self) -> Policy:
         """The best known actions, as a copy. May be slow, but must not change what the learner does next."""
 
-    def glance(self) -> Policy:
-        """Like `policy`, for live pictures: may be rough, must be quick."""
-        return self.policy()
-
     def frozen(self) -> "Learner":
         """A learner that follows `policy` and never learns or explores."""
         return Frozen(self)

@@ -4,13 +4,12 @@ import numpy as np
 from pydantic import Field
 
 from controller.baselines.base import KernelLearner
-from controller.baselines.one_step import q_target
 from controller.chance import Dice, below, epsilon_greedy
 from controller.jit import lean
 from controller.learner import Arrays
 from controller.plant import Floats, Spec
 from controller.tabular.counts import Ints, Records
-from controller.tabular.table import TableOptions, q_step
+from controller.tabular.table import TableOptions, q_step, q_target
 
 _MEMORY = np.dtype([("reward", "f8"), ("state", "i4"), ("action", "i4"), ("after", "i4"), ("ended", "i4")])
 

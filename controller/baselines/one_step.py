@@ -8,7 +8,7 @@ from controller.jit import inline, lean
 from controller.learner import Outcome
 from controller.plant import Floats, Spec
 from controller.tabular.counts import Records
-from controller.tabular.table import TableOptions, best_value, q_step
+from controller.tabular.table import TableOptions, q_step, q_target
 
 _WAITING = np.dtype([("reward", "f8"), ("state", "i4"), ("action", "i4"), ("chosen", "i4"), ("due", "?")])
 
@@ -42,11 +42,6 @@ class SarsaLearner(KernelLearner):
         super().end_episode(outcome)
         # An episode that was cut short bootstraps from the action that would have come next.
         self._tick(self.state, int(self.waiting["chosen"][0]), 0.0, self.state, False, False)
-
-
-@inline
-def q_target(q: Floats, reward: float, after: int, terminated: bool, gamma: float) -> float:
-    return reward if terminated else reward + gamma * best_value(q, after)
 
 
 @inline

@@ -7,13 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from controller.baselines.base import KernelLearner
-from controller.baselines.one_step import q_target
 from controller.chance import Dice, epsilon_greedy
 from controller.jit import inline, lean
 from controller.learner import Arrays
 from controller.plant import Floats, Spec
 from controller.tabular.counts import Ints, Records
-from controller.tabular.table import TableOptions, best_value, q_step
+from controller.tabular.table import TableOptions, best_value, q_step, q_target
 
 _MEMORY = np.dtype(
     [

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from controller.baselines.base import KernelLearner
-from controller.baselines.one_step import SarsaLearner, q_target, wait
+from controller.baselines.one_step import SarsaLearner, wait
 from controller.chance import Dice, epsilon_greedy
 from controller.jit import inline, lean
 from controller.plant import Floats, Spec
 from controller.tabular.counts import Records
-from controller.tabular.table import TableOptions, best_value
+from controller.tabular.table import TableOptions, best_value, q_target
 
 _TRACE = np.dtype([("state", "i4"), ("action", "i4"), ("weight", "f8")])
 _NEGLIGIBLE = 1e-6

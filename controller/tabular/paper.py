@@ -11,7 +11,7 @@ from controller.jit import bind, lean
 from controller.learner import Arrays, Outcome
 from controller.plant import Floats, Observation, Spec
 from controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
-from controller.tabular.table import TableLearner, TableOptions, best_value, q_step
+from controller.tabular.table import TableLearner, TableOptions, best_value, q_step, q_target
 
 _SLICE = 2000  # edges looked at
 _PROGRESS = np.dtype(
@@ -87,7 +87,7 @@ def _tick(
     length: int, state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     if learn:
-        q_step(q, state, action, reward if terminated else reward + gamma * best_value(q, after), beta)  # 7
+        q_step(q, state, action, q_target(q, reward, after, terminated, gamma), beta)  # 7
         note(journal, length, state * q.shape[1] + action, after + terminated * len(q), reward)
     return epsilon_greedy(q, after, epsilon, dice)  # 5
 

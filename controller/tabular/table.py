@@ -45,9 +45,7 @@ class TableLearner(Learner):
             self.health["clipped"] = self._bins.clipped
 
     def policy(self) -> Policy:
-        return self.policy_from(self.q)
-
-    def policy_from(self, q: Floats) -> Policy:
+        q = self.q
         values = q.max(axis=1)
         values[~q.any(axis=1)] = np.nan
         return Policy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
@@ -77,6 +75,11 @@ def best_value(q: Floats, state: int) -> float:
 
 
 @inline
+def q_target(q: Floats, reward: float, after: int, terminated: bool, gamma: float) -> float:
+    return reward if terminated else reward + gamma * best_value(q, after)
+
+
+@inline
 def q_step(q: Floats, state: int, action: int, target: float, beta: float) -> None:
-    """Move Q(s,a) towards `target`. With r + γ max Q(s',·) as the target, this is eq. 1."""
+    """Move Q(s,a) towards `target`. With `q_target` as the target, this is eq. 1."""
     q[state, action] += beta * (target - q[state, action])

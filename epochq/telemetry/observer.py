@@ -107,7 +107,7 @@ class Telemetry(Observer):
                 if len(readings)
                 else np.zeros(readings.shape[1])
             )
-            drawn = picture(run.spec, run.learner.glance(), self._axes, typical)
+            drawn = picture(run.spec, run.learner.policy(), self._axes, typical)
             self._map = line([("map", {"episode": len(run.episodes)} | drawn)])
             self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
         except Exception as error:
