@@ -1,4 +1,4 @@
-"""Runs that earlier releases wrote. See remake.py before changing them."""
+"""Runs that earlier releases wrote. See keep_runs.py before changing them."""
 
 import csv
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 import epochq
 from epochq.store.manifest import FORMAT
-from tests.epochq.store.remake import HERE
+from tests.epochq.store.keep_runs import HERE
 from tests.runs import learning
 
 
