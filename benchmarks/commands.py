@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from benchmarks.report import row, section
-from plants.maps import distances_to_goal
+from epochq.plants.maps import distances_to_goal
 
 
 def write_map(path, side):

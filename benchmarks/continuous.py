@@ -13,9 +13,9 @@ import numpy as np
 import epochq
 from benchmarks.peers import simple_rl_step_s
 from benchmarks.report import row, section
-from controller.loop import Observer, Run
 from epochq.catalog import make_learner, make_plant
 from epochq.config import load_config
+from epochq.controller.loop import Observer, Run
 
 FIRST_SEED = 100
 STREAK = 10

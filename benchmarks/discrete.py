@@ -6,7 +6,7 @@ import numpy as np
 import epochq
 from benchmarks.exact import Rules
 from benchmarks.report import row, section
-from plants import maps
+from epochq.plants import maps
 
 SEEDS = range(100, 120)
 

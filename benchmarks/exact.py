@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plants.maps import GOAL, MOVES, PIT, START, WALL
+from epochq.plants.maps import GOAL, MOVES, PIT, START, WALL
 
 
 class Rules:

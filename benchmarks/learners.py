@@ -15,12 +15,12 @@ import epochq
 from benchmarks.peers import simple_rl_step_s
 from benchmarks.plain import PlainDyna, PlainPrioritized
 from benchmarks.report import row, section
-from controller.loop import Observer
 from epochq.catalog import make_learner
 from epochq.config import load_config
+from epochq.controller.loop import Observer
+from epochq.plants import maps
+from epochq.plants.grid import Grid, GridOptions
 from epochq.session import Session
-from plants import maps
-from plants.grid import Grid, GridOptions
 
 WITHOUT_MODEL = ("q", "sarsa", "q-lambda", "sarsa-lambda", "actor-critic")
 OPEN_FIELD = ("S" + "." * 999, *["." * 1000] * 998, "." * 999 + "G")

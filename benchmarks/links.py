@@ -16,12 +16,12 @@ import aiomqtt
 import serial
 
 from benchmarks.report import row, section
-from controller.plant import Context
-from drivers.device import Device
-from drivers.links import make_link
-from drivers.stand_in import StandIn
-from plants.robot import Robot
-from plants.task import Task
+from epochq.controller.plant import Context
+from epochq.drivers.device import Device
+from epochq.drivers.links import make_link
+from epochq.drivers.stand_in import StandIn
+from epochq.plants.robot import Robot
+from epochq.plants.task import Task
 from tests.broker import Broker
 from tests.processes import emulator, epochq
 

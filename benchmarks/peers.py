@@ -4,8 +4,8 @@ import contextlib
 import io
 from time import perf_counter
 
-from plants import maps
-from plants.grid import Grid, GridOptions
+from epochq.plants import maps
+from epochq.plants.grid import Grid, GridOptions
 
 
 def maze_step_s(act, steps=20_000):

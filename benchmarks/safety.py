@@ -18,8 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 import epochq
 from benchmarks.links import child
 from benchmarks.report import row, section
-from controller.errors import EpochqError, Stopped
-from controller.loop import Observer
+from epochq.controller.errors import EpochqError, Stopped
+from epochq.controller.loop import Observer
 from epochq.session import Session
 from tests.processes import emulator
 from tests.stand import link_url

@@ -17,11 +17,11 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.report import row, section
-from drivers.faults import NO_FAULTS, Faults
-from drivers.links import make_link
+from epochq.drivers.faults import NO_FAULTS, Faults
+from epochq.drivers.links import make_link
+from epochq.plants.continuous import load_rig
+from epochq.plants.emulator import Emulator
 from epochq.store.folder import open_run
-from plants.continuous import load_rig
-from plants.emulator import Emulator
 from tests.broker import Broker
 from tests.processes import epochq
 from tests.stand import until

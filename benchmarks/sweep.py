@@ -11,9 +11,9 @@ import numba
 import numpy as np
 
 from benchmarks.report import row, section
-from controller.sweeper import Sweeper
-from controller.tabular.epoch import EpochLearner, EpochOptions
-from plants.grid import Grid, GridOptions
+from epochq.controller.sweeper import Sweeper
+from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
+from epochq.plants.grid import Grid, GridOptions
 
 
 def open_grid(side):

@@ -7,8 +7,8 @@ import numpy as np
 import epochq
 from benchmarks.peers import maze_step_s, simple_rl_step_s
 from benchmarks.report import row, section
-from controller.tabular.epoch import EpochLearner, EpochOptions
-from controller.tabular.paper import PaperLearner, PaperOptions
+from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
+from epochq.controller.tabular.paper import PaperLearner, PaperOptions
 
 ROUNDS = 7
 LEARNERS = {"epoch": (EpochLearner, EpochOptions()), "paper": (PaperLearner, PaperOptions())}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline
+from epochq.controller.jit import inline
 
 Dice = NDArray[np.uint64]
 

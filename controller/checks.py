@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from controller.errors import EpochqError, PlantFault
-from controller.plant import Observation, Spec
+from epochq.controller.errors import EpochqError, PlantFault
+from epochq.controller.plant import Observation, Spec
 
 _MAX_REWARD = 1e100  # sums of such rewards stay finite
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from controller.checks import checker
-from controller.plant import Context, Plant, Spec
+from epochq.controller.checks import checker
+from epochq.controller.plant import Context, Plant, Spec
 
 
 class PlantConformance(ABC):

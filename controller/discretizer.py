@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from controller.errors import BadInput
-from controller.learner import check_table_size
-from controller.plant import Sensor, Spec
+from epochq.controller.errors import BadInput
+from epochq.controller.learner import check_table_size
+from epochq.controller.plant import Sensor, Spec
 
 Edges = tuple[tuple[float, ...], ...]
 

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
-from controller.plant import Observation, Spec
-from controller.policy import Policy
-from controller.settings import Settings
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Observation, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
 
 Outcome = Literal["terminated", "truncated", "fault"]
 Arrays = dict[str, NDArray[Any]]

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Literal
 
-from controller.checks import checker, fault_from
-from controller.clock import RealClock, Timing
-from controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
-from controller.learner import Learner, Outcome
-from controller.plant import Context, Observation, Plant, readings_of
-from controller.sweeper import Sweeper
-from controller.ticks import NO_ACTION, TickRing
-from controller.watchdog import Watchdog
+from epochq.controller.checks import checker, fault_from
+from epochq.controller.clock import RealClock, Timing
+from epochq.controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
+from epochq.controller.learner import Learner, Outcome
+from epochq.controller.plant import Context, Observation, Plant, readings_of
+from epochq.controller.sweeper import Sweeper
+from epochq.controller.ticks import NO_ACTION, TickRing
+from epochq.controller.watchdog import Watchdog
 
 log = logging.getLogger("epochq")
 

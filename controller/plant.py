@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput, PlantFault
+from epochq.controller.errors import BadInput, PlantFault
 
 if TYPE_CHECKING:
-    from controller.policy import Policy
+    from epochq.controller.policy import Policy
 
 Floats = NDArray[np.float64]
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
-from controller.plant import Floats, Observation
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Floats, Observation
 
 
 @dataclass(frozen=True, eq=False)

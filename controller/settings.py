@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 
 
 class Settings(BaseModel):

@@ -3,7 +3,7 @@
 import threading
 from time import perf_counter
 
-from controller.learner import Learner
+from epochq.controller.learner import Learner
 
 
 class Sweeper:

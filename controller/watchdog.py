@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Self
 
-from controller.errors import EpochqError, PlantFault
+from epochq.controller.errors import EpochqError, PlantFault
 
 _POLL_S = 0.1
 _POLLS_BEFORE_FORCE, _POLLS_BEFORE_LAST_RESORT = 3, 6

@@ -16,7 +16,7 @@ import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from drivers.errors import BadLink, LinkError
+from epochq.drivers.errors import BadLink, LinkError
 
 USER, PASSWORD, CA_FILE = "EPOCHQ_MQTT_USER", "EPOCHQ_MQTT_PASSWORD", "EPOCHQ_MQTT_CA"
 

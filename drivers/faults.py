@@ -4,8 +4,8 @@ import asyncio
 import random
 from dataclasses import dataclass
 
-from drivers.device import MAX_FRAME
-from drivers.link import Received
+from epochq.drivers.device import MAX_FRAME
+from epochq.drivers.link import Received
 
 _LONGEST_HOLD_S = 0.05
 

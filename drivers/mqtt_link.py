@@ -6,10 +6,10 @@ from typing import Any
 
 import aiomqtt
 
-from drivers.broker import Address, Client, connect
-from drivers.device import TO_DEVICE, TO_HOST
-from drivers.errors import BadLink
-from drivers.link import Link, Lost, Received
+from epochq.drivers.broker import Address, Client, connect
+from epochq.drivers.device import TO_DEVICE, TO_HOST
+from epochq.drivers.errors import BadLink
+from epochq.drivers.link import Link, Lost, Received
 
 _LARGEST_PACKET = 4096
 

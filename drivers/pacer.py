@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Iterable
 from time import perf_counter
 
-from drivers import device
-from drivers.errors import LinkError
-from drivers.protocol import Sample
-from drivers.session import Session
+from epochq.drivers import device
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import LinkError
+from epochq.drivers.protocol import Sample
 
 # Shares of a period.
 _QUICK = 0.4
@@ -44,7 +44,7 @@ class Pacer:
     """`start` is the sample that the episode begins from. A command's `tag` comes back as `applied`."""
 
     def __init__(
-        self, session: Session, start: Sample, period_s: float, round_trip_s: float, lag: int
+        self, session: Conversation, start: Sample, period_s: float, round_trip_s: float, lag: int
     ) -> None:
         self.applied: int | None = None
         """The tag of the command in force at the latest sample."""

@@ -7,9 +7,9 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drivers import device
-from drivers.device import HEADER, HEADER_BYTES, frame
-from drivers.errors import BadLink
+from epochq.drivers import device
+from epochq.drivers.device import HEADER, HEADER_BYTES, frame
+from epochq.drivers.errors import BadLink
 
 header = struct.Struct(HEADER)
 _STAMPED = struct.Struct(HEADER + "I")

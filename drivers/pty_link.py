@@ -5,9 +5,9 @@ import re
 import sys
 from pathlib import Path
 
-from drivers.errors import BadLink
-from drivers.link import Link, Lost, Received
-from drivers.serial_link import Descriptor
+from epochq.drivers.errors import BadLink
+from epochq.drivers.link import Link, Lost, Received
+from epochq.drivers.serial_link import Descriptor
 
 if sys.platform == "win32":
     raise BadLink("Windows has no ptys; emulate over mqtt:// instead")

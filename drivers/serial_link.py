@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import serial
 
-from drivers.errors import BadLink, LinkError
-from drivers.link import Link, Lost, Received
+from epochq.drivers.errors import BadLink, LinkError
+from epochq.drivers.link import Link, Lost, Received
 
 # Not 1,200: that sends some boards into their bootloader.
 _LIKELY_BAUDS = (

@@ -5,10 +5,10 @@ import contextlib
 import random
 from collections.abc import Callable
 
-from drivers.device import LINK_LOST, Device
-from drivers.errors import LinkError
-from drivers.faults import NO_FAULTS, Channel, Faults
-from drivers.link import Link
+from epochq.drivers.device import LINK_LOST, Device
+from epochq.drivers.errors import LinkError
+from epochq.drivers.faults import NO_FAULTS, Channel, Faults
+from epochq.drivers.link import Link
 
 _UPDATE_S = 0.004
 _RECONNECT_S = 0.1

@@ -7,23 +7,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from controller.clock import Timing as Timing
-    from controller.conformance import PlantConformance as PlantConformance
-    from controller.errors import BadInput as BadInput
-    from controller.errors import EpisodeFault as EpisodeFault
-    from controller.errors import EpochqError as EpochqError
-    from controller.errors import PlantFault as PlantFault
-    from controller.errors import StorageFault as StorageFault
-    from controller.learner import Learner as Learner
-    from controller.loop import Episode as Episode
-    from controller.plant import Plant as Plant
-    from controller.plant import Sensor as Sensor
-    from controller.plant import Simulation as Simulation
-    from controller.plant import Spec as Spec
-    from controller.plant import Step as Step
-    from controller.policy import Policy as Policy
-    from controller.settings import Settings as Settings
-    from controller.tabular.table import TableLearner as TableLearner
+    from epochq.controller.clock import Timing as Timing
+    from epochq.controller.conformance import PlantConformance as PlantConformance
+    from epochq.controller.errors import BadInput as BadInput
+    from epochq.controller.errors import EpisodeFault as EpisodeFault
+    from epochq.controller.errors import EpochqError as EpochqError
+    from epochq.controller.errors import PlantFault as PlantFault
+    from epochq.controller.errors import StorageFault as StorageFault
+    from epochq.controller.learner import Learner as Learner
+    from epochq.controller.loop import Episode as Episode
+    from epochq.controller.plant import Plant as Plant
+    from epochq.controller.plant import Sensor as Sensor
+    from epochq.controller.plant import Simulation as Simulation
+    from epochq.controller.plant import Spec as Spec
+    from epochq.controller.plant import Step as Step
+    from epochq.controller.policy import Policy as Policy
+    from epochq.controller.settings import Settings as Settings
+    from epochq.controller.tabular.table import TableLearner as TableLearner
     from epochq.experiments.comparison import Comparison as Comparison
     from epochq.experiments.comparison import compare as compare
     from epochq.session import Result as Result
@@ -34,15 +34,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "controller.clock": ["Timing"],
-    "controller.conformance": ["PlantConformance"],
-    "controller.errors": ["BadInput", "EpisodeFault", "EpochqError", "PlantFault", "StorageFault"],
-    "controller.learner": ["Learner"],
-    "controller.loop": ["Episode"],
-    "controller.plant": ["Plant", "Sensor", "Simulation", "Spec", "Step"],
-    "controller.policy": ["Policy"],
-    "controller.settings": ["Settings"],
-    "controller.tabular.table": ["TableLearner"],
+    "epochq.controller.clock": ["Timing"],
+    "epochq.controller.conformance": ["PlantConformance"],
+    "epochq.controller.errors": ["BadInput", "EpisodeFault", "EpochqError", "PlantFault", "StorageFault"],
+    "epochq.controller.learner": ["Learner"],
+    "epochq.controller.loop": ["Episode"],
+    "epochq.controller.plant": ["Plant", "Sensor", "Simulation", "Spec", "Step"],
+    "epochq.controller.policy": ["Policy"],
+    "epochq.controller.settings": ["Settings"],
+    "epochq.controller.tabular.table": ["TableLearner"],
     "epochq.experiments.comparison": ["Comparison", "compare"],
     "epochq.session": ["Result"],
     "epochq.store.folder": ["open_run"],

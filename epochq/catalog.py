@@ -9,31 +9,31 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from controller.errors import BadInput, EpochqError
-from controller.learner import Learner
-from controller.plant import Plant, Spec
-from controller.settings import parse, suggest
 from epochq.config import Config
+from epochq.controller.errors import BadInput, EpochqError
+from epochq.controller.learner import Learner
+from epochq.controller.plant import Plant, Spec
+from epochq.controller.settings import parse, suggest
 from epochq.extras import need
-from plants import continuous, maps
-from plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
-from plants.loading import load_object, read_text
-from plants.simulated import SimulatedPlant
+from epochq.plants import continuous, maps
+from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
+from epochq.plants.loading import load_object, read_text
+from epochq.plants.simulated import SimulatedPlant
 
 _MAX_MAP_BYTES = 16_000_000
 
 LEARNERS = {
-    "epoch": "controller.tabular.epoch:EpochLearner",
-    "paper": "controller.tabular.paper:PaperLearner",
-    "q": "controller.baselines.one_step:QLearner",
-    "sarsa": "controller.baselines.one_step:SarsaLearner",
-    "q-lambda": "controller.baselines.traces:QLambdaLearner",
-    "sarsa-lambda": "controller.baselines.traces:SarsaLambdaLearner",
-    "dyna-q": "controller.baselines.dyna:DynaLearner",
-    "prioritized-sweeping": "controller.baselines.prioritized:PrioritizedLearner",
-    "actor-critic": "controller.baselines.actor_critic:ActorCriticLearner",
+    "epoch": "epochq.controller.tabular.epoch:EpochLearner",
+    "paper": "epochq.controller.tabular.paper:PaperLearner",
+    "q": "epochq.controller.baselines.one_step:QLearner",
+    "sarsa": "epochq.controller.baselines.one_step:SarsaLearner",
+    "q-lambda": "epochq.controller.baselines.traces:QLambdaLearner",
+    "sarsa-lambda": "epochq.controller.baselines.traces:SarsaLambdaLearner",
+    "dyna-q": "epochq.controller.baselines.dyna:DynaLearner",
+    "prioritized-sweeping": "epochq.controller.baselines.prioritized:PrioritizedLearner",
+    "actor-critic": "epochq.controller.baselines.actor_critic:ActorCriticLearner",
 }
-_EPOCH_FOR_SENSORS = "controller.fitted:FittedLearner"
+_EPOCH_FOR_SENSORS = "epochq.controller.fitted:FittedLearner"
 
 
 def rig_for(config: Config) -> continuous.Rig:
@@ -53,7 +53,7 @@ def make_plant(config: Config, given: object = None) -> Plant:
     """The plant that the config names, or `given` (a Plant or a Gymnasium environment) with its settings."""
     name = config.name
     if given is None and config.link:
-        from plants.robot import Robot
+        from epochq.plants.robot import Robot
 
         return Robot(rig_for(config).task, config.link)
     if given is None and name is None:
@@ -70,7 +70,7 @@ def make_plant(config: Config, given: object = None) -> Plant:
         return _adapted(given, config)
     if name.lower().startswith("gym:"):
         need("gym")
-        from plants.gym import GymOptions, GymPlant
+        from epochq.plants.gym import GymOptions, GymPlant
 
         return GymPlant.make(name[4:], parse(GymOptions, config.plant, "plant"), config.loop.max_steps)
     if name.lower() == "maze":
@@ -161,6 +161,6 @@ def _adapted(thing: Any, config: Config) -> Plant:
         raise BadInput(
             f"a plant must be a name, an epochq.Plant or a gymnasium.Env, not {type(thing).__name__}"
         )
-    from plants.gym import GymOptions, GymPlant
+    from epochq.plants.gym import GymOptions, GymPlant
 
     return GymPlant(thing, parse(GymOptions, config.plant, "plant"))

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from controller.errors import EpochqError
 from epochq import __version__
+from epochq.controller.errors import EpochqError
 
 COMMANDS = (
     "run",

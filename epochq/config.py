@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from controller.errors import BadInput
-from controller.settings import Settings, parse
-from plants.loading import read_text
+from epochq.controller.errors import BadInput
+from epochq.controller.settings import Settings, parse
+from epochq.plants.loading import read_text
 
 Table = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 
 _MODULES = {
     "gym": ("gymnasium",),

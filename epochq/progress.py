@@ -4,7 +4,7 @@ import contextlib
 import sys
 from time import perf_counter
 
-from controller.loop import Observer, Run
+from epochq.controller.loop import Observer, Run
 
 _REDRAW_S = 0.1
 _LINES = 25

@@ -12,15 +12,15 @@ from typing import Any
 
 from pydantic import Field
 
-from controller.clock import Timing
-from controller.errors import BadInput, Stopped
-from controller.jit import announcing_compilation
-from controller.loop import Episode, Run
-from controller.plant import Simulation
-from controller.policy import Policy
-from controller.settings import Settings, parse
 from epochq.catalog import make_learner, make_plant
 from epochq.config import load_config
+from epochq.controller.clock import Timing
+from epochq.controller.errors import BadInput, Stopped
+from epochq.controller.jit import announcing_compilation
+from epochq.controller.loop import Episode, Run
+from epochq.controller.plant import Simulation
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings, parse
 from epochq.signals import stopping_on_signals
 from epochq.store.describe import describe, plant_label
 from epochq.store.folder import RunFolder

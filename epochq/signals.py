@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
-from controller.errors import Stopped
+from epochq.controller.errors import Stopped
 
 T = TypeVar("T")
 

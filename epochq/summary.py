@@ -2,10 +2,10 @@
 
 from statistics import fmean
 
-from controller.clock import Timing
-from controller.plant import Plant
+from epochq.controller.clock import Timing
+from epochq.controller.plant import Plant
+from epochq.plants.grid import Grid
 from epochq.session import Result
-from plants.grid import Grid
 
 _MAX_ROWS, _MAX_COLUMNS = 50, 60
 

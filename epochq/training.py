@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Mapping
 from typing import TypedDict, Unpack
 
-from controller.errors import Stopped
+from epochq.controller.errors import Stopped
 from epochq.session import PathLike, Result, Session
 
 

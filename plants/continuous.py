@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from controller.errors import BadInput
-from controller.settings import parse, suggest
-from plants.physics.ballbeam import BallBeam
-from plants.physics.base import Physics, RigOptions
-from plants.physics.cartpole import CartPole
-from plants.physics.rover import Rover
-from plants.physics.users import UsersPhysics
-from plants.task import Task
-from plants.task_table import overlay
+from epochq.controller.errors import BadInput
+from epochq.controller.settings import parse, suggest
+from epochq.plants.physics.ballbeam import BallBeam
+from epochq.plants.physics.base import Physics, RigOptions
+from epochq.plants.physics.cartpole import CartPole
+from epochq.plants.physics.rover import Rover
+from epochq.plants.physics.users import UsersPhysics
+from epochq.plants.task import Task
+from epochq.plants.task_table import overlay
 
 _PHYSICS: dict[str, type[Physics]] = {"cartpole": CartPole, "ballbeam": BallBeam, "rover": Rover}
 NAMES = tuple(_PHYSICS)

@@ -6,12 +6,12 @@ from time import perf_counter
 
 import numpy as np
 
-from controller.errors import BadInput
-from drivers.device import Device
-from drivers.faults import NO_FAULTS, Faults
-from drivers.link import Link
-from drivers.stand_in import StandIn
-from plants.continuous import Rig
+from epochq.controller.errors import BadInput
+from epochq.drivers.device import Device
+from epochq.drivers.faults import NO_FAULTS, Faults
+from epochq.drivers.link import Link
+from epochq.drivers.stand_in import StandIn
+from epochq.plants.continuous import Rig
 
 
 class Emulator:

@@ -5,10 +5,10 @@ import re
 import numpy as np
 from pydantic import Field
 
-from controller.plant import Simulation, Spec, Step
-from controller.policy import Policy
-from controller.settings import Settings
-from plants.maps import GOAL, MOVES, PIT, START, WALL, Layout
+from epochq.controller.plant import Simulation, Spec, Step
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
+from epochq.plants.maps import GOAL, MOVES, PIT, START, WALL, Layout
 
 _ARROWS = "^>v<"
 

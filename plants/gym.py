@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from controller.errors import BadInput
-from controller.plant import Observation, Sensor, Simulation, Spec, Step
-from controller.policy import Policy
-from controller.settings import Settings
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Observation, Sensor, Simulation, Spec, Step
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
 
 _MAX_ACTIONS = 4096
 _HUGE = 1e30  # environments write "unbounded" as the largest float32

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from controller.errors import BadInput, PlantFault
-from controller.settings import Settings, parse
-from drivers.device import MAX_WATCHDOG_MS
-from drivers.errors import BadLink, LinkError
-from drivers.link import DEFAULT_BAUD
-from drivers.protocol import Welcome
-from drivers.session import CONNECT_S, DEFAULT_WATCHDOG_S
-from plants.task import Task
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.controller.settings import Settings, parse
+from epochq.drivers.conversation import CONNECT_S, DEFAULT_WATCHDOG_S
+from epochq.drivers.device import MAX_WATCHDOG_MS
+from epochq.drivers.errors import BadLink, LinkError
+from epochq.drivers.link import DEFAULT_BAUD
+from epochq.drivers.protocol import Welcome
+from epochq.plants.task import Task
 
 _MAX_WATCHDOG_S = MAX_WATCHDOG_MS / 1000
 

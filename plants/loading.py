@@ -7,8 +7,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from controller.errors import BadInput
-from controller.settings import suggest
+from epochq.controller.errors import BadInput
+from epochq.controller.settings import suggest
 
 
 def load_object(reference: str, folder: Path) -> Any:

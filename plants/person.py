@@ -6,7 +6,7 @@ import os
 import select
 import sys
 
-from controller.errors import PlantFault
+from epochq.controller.errors import PlantFault
 
 log = logging.getLogger("epochq")
 

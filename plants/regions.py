@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import RootModel
 
-from controller.errors import BadInput
-from controller.plant import Sensor
-from controller.settings import parse, suggest
-from plants.task_table import DiscTable, Interval, is_disc
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Sensor
+from epochq.controller.settings import parse, suggest
+from epochq.plants.task_table import DiscTable, Interval, is_disc
 
 Readings = Any
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from controller.errors import BadInput, PlantFault
-from controller.plant import Sensor
-from plants.regions import Readings, Region
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.controller.plant import Sensor
+from epochq.plants.regions import Readings, Region
 
 Rule = Callable[[Readings, int], tuple[Any, Any]]
 """(readings after a step, the action) -> (reward, whether the episode ends)."""

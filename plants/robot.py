@@ -12,17 +12,17 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from controller.errors import BadInput, EpisodeFault, PlantFault
-from controller.plant import Observation, Plant, Step
-from drivers import device, protocol
-from drivers.errors import BadLink, LinkError, Refused
-from drivers.links import make_link
-from drivers.pacer import Pacer, lag_for, usual
-from drivers.protocol import Sample
-from drivers.session import Session
-from plants.link_table import link_errors, link_table, wiring
-from plants.person import press_enter
-from plants.task import Task
+from epochq.controller.errors import BadInput, EpisodeFault, PlantFault
+from epochq.controller.plant import Observation, Plant, Step
+from epochq.drivers import device, protocol
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import BadLink, LinkError, Refused
+from epochq.drivers.links import make_link
+from epochq.drivers.pacer import Pacer, lag_for, usual
+from epochq.drivers.protocol import Sample
+from epochq.plants.link_table import link_errors, link_table, wiring
+from epochq.plants.person import press_enter
+from epochq.plants.task import Task
 
 log = logging.getLogger("epochq")
 
@@ -44,7 +44,7 @@ class Robot(Plant):
         if any(abs(value) > _LARGEST_FLOAT for values in task.action_values for value in values):
             raise BadInput("task.actions: a value is too large for the 32-bit floats of a link")
         with link_errors():
-            self.session = Session(make_link(self.settings.url, self.settings.baud))
+            self.session = Conversation(make_link(self.settings.url, self.settings.baud))
         self.health = self._health = _Health(self.session)
         self._pacer: Pacer | None = None
         self._lag: int | None = None
@@ -196,7 +196,7 @@ class Robot(Plant):
 class _Health(Mapping[str, float]):
     """Reads the session's counters when asked, so that a tick need not copy them."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Conversation) -> None:
         self.counts: dict[str, float] = dict.fromkeys(
             ("missing_samples", "reconnects", "round_trip_ms", "lag_ticks"), 0
         )

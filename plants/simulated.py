@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from dataclasses import replace
 
-from controller.errors import BadInput
-from controller.plant import Observation, Simulation, Step
-from plants.continuous import Rig
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Observation, Simulation, Step
+from epochq.plants.continuous import Rig
 
 
 class SimulatedPlant(Simulation):

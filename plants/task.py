@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
-from controller.plant import Floats, Sensor, Spec
-from controller.settings import parse, suggest
-from plants import rewards
-from plants.loading import load_object
-from plants.regions import Box, Readings, Region, region_from
-from plants.task_table import SensorTable, TaskTable
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Floats, Sensor, Spec
+from epochq.controller.settings import parse, suggest
+from epochq.plants import rewards
+from epochq.plants.loading import load_object
+from epochq.plants.regions import Box, Readings, Region, region_from
+from epochq.plants.task_table import SensorTable, TaskTable
 
 _REGION_OF = {"survive": None, "reach": "goal", "stay": "target"}
 

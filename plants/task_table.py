@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from controller.settings import Settings
+from epochq.controller.settings import Settings
 
 MAX_CHANNELS = 64
 MAX_ACTIONS = 256

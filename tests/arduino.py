@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from drivers import device, protocol
+from epochq.drivers import device, protocol
 from tests.parts import ROOT, require
 
 LIBRARIES = ROOT / "drivers/firmware/arduino"

@@ -5,10 +5,10 @@ import contextlib
 import functools
 import time
 
-from drivers.device import Device
-from drivers.faults import NO_FAULTS
-from drivers.links import make_link
-from drivers.stand_in import StandIn
+from epochq.drivers.device import Device
+from epochq.drivers.faults import NO_FAULTS
+from epochq.drivers.links import make_link
+from epochq.drivers.stand_in import StandIn
 from tests.broker import Broker
 
 PATIENT_S = 5.0

@@ -11,7 +11,7 @@ import urllib.request
 
 from paho.mqtt import client as mqtt
 
-from drivers.broker import parse_address
+from epochq.drivers.broker import parse_address
 from epochq.telemetry.publisher import Publisher
 from tests.processes import epochq
 

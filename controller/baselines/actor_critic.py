@@ -14,16 +14,16 @@ import math
 import numpy as np
 from pydantic import Field
 
-from controller.baselines.base import KernelLearner
-from controller.baselines.traces import clear, credit, new_traces
-from controller.chance import Dice, uniform
-from controller.jit import inline, lean
-from controller.learner import Arrays
-from controller.plant import Floats, Spec
-from controller.policy import Policy
-from controller.settings import Settings
-from controller.tabular.counts import Records
-from controller.tabular.table import best_value
+from epochq.controller.baselines.base import KernelLearner
+from epochq.controller.baselines.traces import clear, credit, new_traces
+from epochq.controller.chance import Dice, uniform
+from epochq.controller.jit import inline, lean
+from epochq.controller.learner import Arrays
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
+from epochq.controller.tabular.counts import Records
+from epochq.controller.tabular.table import best_value
 
 _PAY = np.dtype(
     [

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from controller.jit import bind
-from controller.plant import Observation
-from controller.tabular.table import TableLearner
+from epochq.controller.jit import bind
+from epochq.controller.plant import Observation
+from epochq.controller.tabular.table import TableLearner
 
 
 class KernelLearner(TableLearner):

@@ -3,13 +3,13 @@
 import numpy as np
 from pydantic import Field
 
-from controller.baselines.base import KernelLearner
-from controller.chance import Dice, below, epsilon_greedy
-from controller.jit import lean
-from controller.learner import Arrays
-from controller.plant import Floats, Spec
-from controller.tabular.counts import Ints, Records
-from controller.tabular.table import TableOptions, q_step, q_target
+from epochq.controller.baselines.base import KernelLearner
+from epochq.controller.chance import Dice, below, epsilon_greedy
+from epochq.controller.jit import lean
+from epochq.controller.learner import Arrays
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.tabular.counts import Ints, Records
+from epochq.controller.tabular.table import TableOptions, q_step, q_target
 
 _MEMORY = np.dtype([("reward", "f8"), ("state", "i4"), ("action", "i4"), ("after", "i4"), ("ended", "i4")])
 

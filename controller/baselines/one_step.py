@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from controller.baselines.base import KernelLearner
-from controller.chance import Dice, epsilon_greedy
-from controller.jit import inline, lean
-from controller.learner import Outcome
-from controller.plant import Floats, Spec
-from controller.tabular.counts import Records
-from controller.tabular.table import TableOptions, q_step, q_target
+from epochq.controller.baselines.base import KernelLearner
+from epochq.controller.chance import Dice, epsilon_greedy
+from epochq.controller.jit import inline, lean
+from epochq.controller.learner import Outcome
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.tabular.counts import Records
+from epochq.controller.tabular.table import TableOptions, q_step, q_target
 
 _WAITING = np.dtype([("reward", "f8"), ("state", "i4"), ("action", "i4"), ("chosen", "i4"), ("due", "?")])
 

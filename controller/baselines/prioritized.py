@@ -6,13 +6,13 @@ Pairs are numbered from 1 here, so that zero means none and the system commits n
 import numpy as np
 from pydantic import Field
 
-from controller.baselines.base import KernelLearner
-from controller.chance import Dice, epsilon_greedy
-from controller.jit import inline, lean
-from controller.learner import Arrays
-from controller.plant import Floats, Spec
-from controller.tabular.counts import Ints, Records
-from controller.tabular.table import TableOptions, best_value, q_step, q_target
+from epochq.controller.baselines.base import KernelLearner
+from epochq.controller.chance import Dice, epsilon_greedy
+from epochq.controller.jit import inline, lean
+from epochq.controller.learner import Arrays
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.tabular.counts import Ints, Records
+from epochq.controller.tabular.table import TableOptions, best_value, q_step, q_target
 
 _MEMORY = np.dtype(
     [

@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from controller.baselines.base import KernelLearner
-from controller.baselines.one_step import SarsaLearner, wait
-from controller.chance import Dice, epsilon_greedy
-from controller.jit import inline, lean
-from controller.plant import Floats, Spec
-from controller.tabular.counts import Records
-from controller.tabular.table import TableOptions, best_value, q_target
+from epochq.controller.baselines.base import KernelLearner
+from epochq.controller.baselines.one_step import SarsaLearner, wait
+from epochq.controller.chance import Dice, epsilon_greedy
+from epochq.controller.jit import inline, lean
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.tabular.counts import Records
+from epochq.controller.tabular.table import TableOptions, best_value, q_target
 
 _TRACE = np.dtype([("state", "i4"), ("action", "i4"), ("weight", "f8")])
 _NEGLIGIBLE = 1e-6

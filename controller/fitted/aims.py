@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.fitted.dynamics import Dynamics
-from controller.fitted.grid import Grid
-from controller.fitted.samples import Samples
-from controller.fitted.work import Work, spans
-from controller.plant import Floats, Judge
+from epochq.controller.fitted.dynamics import Dynamics
+from epochq.controller.fitted.grid import Grid
+from epochq.controller.fitted.samples import Samples
+from epochq.controller.fitted.work import Work, spans
+from epochq.controller.plant import Floats, Judge
 
 _CENTRING = 0.45  # what a tick at the limits costs, as a share of a tick of failure
 _NEAR_BEST = 0.25  # as a share of the span of the rewards

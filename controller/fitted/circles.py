@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from controller.plant import Floats, Sensor
+from epochq.controller.plant import Floats, Sensor
 
 T = TypeVar("T")
 

@@ -5,12 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controller.fitted.noise import MEMORIES, Whitener
-from controller.fitted.regression import dictionary, fit, misfit
-from controller.fitted.samples import MOST_DELAY, Samples, joined
-from controller.fitted.terms import FACTOR, FACTORS, OUTPUT, UNKNOWN, WIDTH, columns, inputs_of, outputs, term
-from controller.fitted.work import Work, spans
-from controller.plant import Floats
+from epochq.controller.fitted.noise import MEMORIES, Whitener
+from epochq.controller.fitted.regression import dictionary, fit, misfit
+from epochq.controller.fitted.samples import MOST_DELAY, Samples, joined
+from epochq.controller.fitted.terms import (
+    FACTOR,
+    FACTORS,
+    OUTPUT,
+    UNKNOWN,
+    WIDTH,
+    columns,
+    inputs_of,
+    outputs,
+    term,
+)
+from epochq.controller.fitted.work import Work, spans
+from epochq.controller.plant import Floats
 
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 _DELAY_COST, _FRACTION_COST = 2.0, 8.0  # in twice the log likelihood

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from controller.chance import new_dice
-from controller.discretizer import table_bins
-from controller.errors import BadInput
-from controller.fitted.dynamics import Dynamics
-from controller.fitted.plan import Plan, PlanMaker
-from controller.fitted.samples import CAPACITY, MOST_DELAY, Samples, merged, no_samples, transitions
-from controller.fitted.tick import RECORDED, Ticker
-from controller.fitted.work import Work
-from controller.learner import Arrays, Frozen, Learner, Outcome
-from controller.plant import Floats, Observation, Sensor, Spec
-from controller.policy import Policy
-from controller.settings import Settings
+from epochq.controller.chance import new_dice
+from epochq.controller.discretizer import table_bins
+from epochq.controller.errors import BadInput
+from epochq.controller.fitted.dynamics import Dynamics
+from epochq.controller.fitted.plan import Plan, PlanMaker
+from epochq.controller.fitted.samples import CAPACITY, MOST_DELAY, Samples, merged, no_samples, transitions
+from epochq.controller.fitted.tick import RECORDED, Ticker
+from epochq.controller.fitted.work import Work
+from epochq.controller.learner import Arrays, Frozen, Learner, Outcome
+from epochq.controller.plant import Floats, Observation, Sensor, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
 
 MAX_PAIRS = 4_000_000
 """The sweep holds up to about 170 bytes for each state and action."""

@@ -7,8 +7,8 @@ use whole stretches of a trajectory, and so find slow effects that are far below
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import lean
-from controller.plant import Floats
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats
 
 MEMORIES = (0.0, 0.5, 0.8, 0.95)
 """The correlations tried: 0 for a clean sensor, nearly 1 when sensor noise is all the error there is."""

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.discretizer import Edges, table_bins, table_edges
-from controller.fitted.aims import Aims, aims_of, precarious, survey, with_margins
-from controller.fitted.circles import Circles
-from controller.fitted.dynamics import Dynamics, fit_dynamics
-from controller.fitted.grid import Grid, build_grid, periods_of, visited_centres
-from controller.fitted.planner import Planner
-from controller.fitted.ranges import observed_sensors
-from controller.fitted.rules import learn_judge
-from controller.fitted.samples import Samples, coarse_cells, coarse_count
-from controller.fitted.terms import WIDTH, action_features
-from controller.fitted.work import Work, spans
-from controller.learner import Arrays
-from controller.plant import Floats, Judge, Sensor, Spec
+from epochq.controller.discretizer import Edges, table_bins, table_edges
+from epochq.controller.fitted.aims import Aims, aims_of, precarious, survey, with_margins
+from epochq.controller.fitted.circles import Circles
+from epochq.controller.fitted.dynamics import Dynamics, fit_dynamics
+from epochq.controller.fitted.grid import Grid, build_grid, periods_of, visited_centres
+from epochq.controller.fitted.planner import Planner
+from epochq.controller.fitted.ranges import observed_sensors
+from epochq.controller.fitted.rules import learn_judge
+from epochq.controller.fitted.samples import Samples, coarse_cells, coarse_count
+from epochq.controller.fitted.terms import WIDTH, action_features
+from epochq.controller.fitted.work import Work, spans
+from epochq.controller.learner import Arrays
+from epochq.controller.plant import Floats, Judge, Sensor, Spec
 
 _PROBES = 7
 _STARTS = 32

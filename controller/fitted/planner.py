@@ -13,10 +13,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.fitted.grid import Grid
-from controller.fitted.work import Work, spans
-from controller.jit import lean
-from controller.plant import Floats
+from epochq.controller.fitted.grid import Grid
+from epochq.controller.fitted.work import Work, spans
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats
 
 Nodes = NDArray[np.int32]
 Shares = NDArray[np.float32]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from controller.fitted.rules import find_limits
-from controller.fitted.samples import Samples
-from controller.plant import Floats, Sensor, Spec
+from epochq.controller.fitted.rules import find_limits
+from epochq.controller.fitted.samples import Samples
+from epochq.controller.plant import Floats, Sensor, Spec
 
 _MARGIN = 0.15  # as a share of the span that the samples cover
 _FAR_TOO_WIDE = 3.0

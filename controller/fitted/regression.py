@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controller.fitted.noise import Whitener
-from controller.fitted.terms import COEFFICIENT, DEGREE, columns, term
-from controller.fitted.work import Work, cross
-from controller.plant import Floats
+from epochq.controller.fitted.noise import Whitener
+from epochq.controller.fitted.terms import COEFFICIENT, DEGREE, columns, term
+from epochq.controller.fitted.work import Work, cross
+from epochq.controller.plant import Floats
 
 MOST_TERMS = 24
 

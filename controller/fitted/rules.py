@@ -5,14 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.fitted.dynamics import weights_of
-from controller.fitted.noise import Whitener
-from controller.fitted.regression import dictionary, fit
-from controller.fitted.samples import Samples
-from controller.fitted.terms import COEFFICIENT, inputs_of, outputs, term
-from controller.fitted.work import Work
-from controller.jit import lean
-from controller.plant import Floats, Judge, Sensor
+from epochq.controller.fitted.dynamics import weights_of
+from epochq.controller.fitted.noise import Whitener
+from epochq.controller.fitted.regression import dictionary, fit
+from epochq.controller.fitted.samples import Samples
+from epochq.controller.fitted.terms import COEFFICIENT, inputs_of, outputs, term
+from epochq.controller.fitted.work import Work
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats, Judge, Sensor
 
 Limit = tuple[int, float, float, float]
 """(sensor, side, bound, reward): the episode ends with that reward when side * reading > bound."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.fitted.terms import UNKNOWN
-from controller.jit import lean
-from controller.plant import Floats, Spec
+from epochq.controller.fitted.terms import UNKNOWN
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats, Spec
 
 Samples = NDArray[Any]
 

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from controller.fitted.work import Work, spans
-from controller.jit import inline, lean
-from controller.plant import Floats, Spec
+from epochq.controller.fitted.work import Work, spans
+from epochq.controller.jit import inline, lean
+from epochq.controller.plant import Floats, Spec
 
 OUTPUT, COEFFICIENT, FACTORS = 0, 1, 2
 FACTOR, DEGREE = 5, 3

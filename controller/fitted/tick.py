@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.chance import Dice, below, epsilon_greedy, uniform
-from controller.fitted.plan import Plan
-from controller.fitted.samples import MOST_DELAY
-from controller.fitted.terms import COEFFICIENT, OUTPUT, UNKNOWN, product
-from controller.jit import bind, lean
-from controller.plant import Floats
+from epochq.controller.chance import Dice, below, epsilon_greedy, uniform
+from epochq.controller.fitted.plan import Plan
+from epochq.controller.fitted.samples import MOST_DELAY
+from epochq.controller.fitted.terms import COEFFICIENT, OUTPUT, UNKNOWN, product
+from epochq.controller.jit import bind, lean
+from epochq.controller.plant import Floats
 
 RECORDED = 16_384
 """Of a longer episode, the first and the last half of this many ticks are kept."""

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from controller.jit import lean
-from controller.plant import Floats
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats
 
 T = TypeVar("T")
 Work = Generator[None, None, T]

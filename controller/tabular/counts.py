@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline
-from controller.learner import Arrays
+from epochq.controller.jit import inline
+from epochq.controller.learner import Arrays
 
 Records = NDArray[Any]
 Ints = NDArray[np.int32]

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from controller.chance import Dice, below, epsilon_greedy, uniform
-from controller.jit import bind, inline, lean
-from controller.learner import Arrays, Outcome
-from controller.plant import Floats, Observation, Spec
-from controller.policy import Policy
-from controller.settings import Settings
-from controller.tabular.counts import Counts, Ints, Records, note
-from controller.tabular.evidence import FINDINGS, PAIR, absorb, ruled_by_chance
-from controller.tabular.planner import Bytes, Planner, owes, revisit
-from controller.tabular.survey import FIRST_PATIENCE, SCHEDULE, review
-from controller.tabular.table import TableLearner, best_value, q_step
+from epochq.controller.chance import Dice, below, epsilon_greedy, uniform
+from epochq.controller.jit import bind, inline, lean
+from epochq.controller.learner import Arrays, Outcome
+from epochq.controller.plant import Floats, Observation, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
+from epochq.controller.tabular.counts import Counts, Ints, Records, note
+from epochq.controller.tabular.evidence import FINDINGS, PAIR, absorb, ruled_by_chance
+from epochq.controller.tabular.planner import Bytes, Planner, owes, revisit
+from epochq.controller.tabular.survey import FIRST_PATIENCE, SCHEDULE, review
+from epochq.controller.tabular.table import TableLearner, best_value, q_step
 
 _BETA_WITH_CHANCE = 0.02
 _PULL_BETA_WITH_CHANCE = 0.3

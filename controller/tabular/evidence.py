@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline, lean
-from controller.tabular.counts import Ints, Records, count, edge_for
-from controller.tabular.planner import Bytes, owes, revisit
+from epochq.controller.jit import inline, lean
+from epochq.controller.tabular.counts import Ints, Records, count, edge_for
+from epochq.controller.tabular.planner import Bytes, owes, revisit
 
 FINDINGS = np.dtype(
     [

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from controller.chance import Dice, epsilon_greedy
-from controller.jit import bind, lean
-from controller.learner import Arrays, Outcome
-from controller.plant import Floats, Observation, Spec
-from controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
-from controller.tabular.table import TableLearner, TableOptions, best_value, q_step, q_target
+from epochq.controller.chance import Dice, epsilon_greedy
+from epochq.controller.jit import bind, lean
+from epochq.controller.learner import Arrays, Outcome
+from epochq.controller.plant import Floats, Observation, Spec
+from epochq.controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
+from epochq.controller.tabular.table import TableLearner, TableOptions, best_value, q_step, q_target
 
 _SLICE = 2000  # edges looked at
 _PROGRESS = np.dtype(

@@ -11,11 +11,11 @@ with tries still owed is worth 1.
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import bind, inline, lean
-from controller.learner import Arrays
-from controller.plant import Floats
-from controller.tabular.counts import Counts, Ints, Records
-from controller.tabular.prefetch import prefetch
+from epochq.controller.jit import bind, inline, lean
+from epochq.controller.learner import Arrays
+from epochq.controller.plant import Floats
+from epochq.controller.tabular.counts import Counts, Ints, Records
+from epochq.controller.tabular.prefetch import prefetch
 
 Bytes = NDArray[np.uint8]
 

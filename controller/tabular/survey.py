@@ -11,11 +11,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.jit import inline, lean
-from controller.plant import Floats
-from controller.tabular.counts import Ints, Records
-from controller.tabular.evidence import ruled_by_chance
-from controller.tabular.planner import Bytes, owes
+from epochq.controller.jit import inline, lean
+from epochq.controller.plant import Floats
+from epochq.controller.tabular.counts import Ints, Records
+from epochq.controller.tabular.evidence import ruled_by_chance
+from epochq.controller.tabular.planner import Bytes, owes
 
 SCHEDULE = np.dtype(
     [

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from controller.chance import new_dice
-from controller.discretizer import Discretizer, table_edges
-from controller.jit import inline
-from controller.learner import Arrays, Learner, Outcome, check_table_size
-from controller.plant import Floats, Observation, Spec
-from controller.policy import Policy
-from controller.settings import Settings
+from epochq.controller.chance import new_dice
+from epochq.controller.discretizer import Discretizer, table_edges
+from epochq.controller.jit import inline
+from epochq.controller.learner import Arrays, Learner, Outcome, check_table_size
+from epochq.controller.plant import Floats, Observation, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import Settings
 
 
 class TableOptions(Settings):

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass, field
 
-from drivers import device
-from drivers.links import make_link
-from drivers.pacer import lag_for
-from drivers.serial_link import SerialLink
-from drivers.session import Session
 from epochq.bringup.measure import Measurement, measure
 from epochq.bringup.ports import latency_note
-from plants.link_table import LinkTable, wiring
-from plants.task import Task
+from epochq.drivers import device
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.links import make_link
+from epochq.drivers.pacer import lag_for
+from epochq.drivers.serial_link import SerialLink
+from epochq.plants.link_table import LinkTable, wiring
+from epochq.plants.task import Task
 
 _BITS_PER_BYTE = 10
 _POLL_BYTES, _EMPTY_SAMPLE_BYTES = 18, 26
@@ -35,7 +35,7 @@ class Diagnosis:
 
 
 async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis:
-    session = Session(make_link(table.url, table.baud))
+    session = Conversation(make_link(table.url, table.baud))
     welcome = await session.open(table.connect_s)
     try:
         columns = wiring(task, welcome)[0] if task else []

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
-from controller.plant import Sensor
-from drivers import device, protocol
-from drivers.errors import LinkError
-from drivers.protocol import Sample
-from drivers.session import Session
-from plants.link_table import wiring
-from plants.task import Task
+from epochq.controller.plant import Sensor
+from epochq.drivers import device, protocol
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import LinkError
+from epochq.drivers.protocol import Sample
+from epochq.plants.link_table import wiring
+from epochq.plants.task import Task
 
 _CHECK_S = 0.01
 _LONGEST_REST_S = 1.0
@@ -39,7 +39,7 @@ class Jog:
         return change is not None and abs(change) > (self.at_rest[sensor] or 0.0)
 
 
-async def jog_action(session: Session, task: Task, action: int, seconds: float) -> Jog:
+async def jog_action(session: Conversation, task: Task, action: int, seconds: float) -> Jog:
     """However this ends, the device has been told to stop."""
     try:
         await session.arm()
@@ -79,7 +79,7 @@ async def jog_action(session: Session, task: Task, action: int, seconds: float) 
     )
 
 
-async def _rest(session: Session, seconds: float) -> list[Sample]:
+async def _rest(session: Conversation, seconds: float) -> list[Sample]:
     samples, until = [], perf_counter() + seconds
     while True:
         session.require_armed(sample := await session.sample())

@@ -7,10 +7,10 @@ from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
 
-from drivers import device
-from drivers.errors import LinkError
-from drivers.pacer import lag_for, usual
-from drivers.session import Session
+from epochq.drivers import device
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import LinkError
+from epochq.drivers.pacer import lag_for, usual
 
 MAX_LAG = 3
 """The most ticks of delay that the learner finds by itself."""
@@ -38,7 +38,7 @@ class Measurement:
     """How late actions are at that rate."""
 
 
-async def measure(session: Session, seconds: float, wanted_hz: float | None = None) -> Measurement:
+async def measure(session: Conversation, seconds: float, wanted_hz: float | None = None) -> Measurement:
     """`seconds` is spent on round trips. `wanted_hz` is tried as well as the round rates."""
     session.round_trips = deque()
     for _ in range(3):
@@ -66,7 +66,7 @@ async def measure(session: Session, seconds: float, wanted_hz: float | None = No
 
 
 async def _round_trips(
-    session: Session, seconds: float, patience_s: float, *, after_command: bool = False
+    session: Conversation, seconds: float, patience_s: float, *, after_command: bool = False
 ) -> tuple[list[float], int]:
     deadline, sent = perf_counter() + seconds, 0
     while len(session.round_trips) < _FEWEST or perf_counter() < deadline:
@@ -78,7 +78,7 @@ async def _round_trips(
     return await _collect(session), sent
 
 
-async def _paced(session: Session, rate_hz: float) -> tuple[list[float], float]:
+async def _paced(session: Conversation, rate_hz: float) -> tuple[list[float], float]:
     """The round trips, and how many periods passed: more than were asked for, if this machine fell behind."""
     began = due = perf_counter()
     for _ in range(max(_FEWEST // 2, round(_TRIAL_S * rate_hz))):
@@ -88,7 +88,7 @@ async def _paced(session: Session, rate_hz: float) -> tuple[list[float], float]:
     return await _collect(session), (due - began) * rate_hz
 
 
-async def _collect(session: Session) -> list[float]:
+async def _collect(session: Conversation) -> list[float]:
     """The round trips since the last call. A HELLO queues behind them, so that none is still on its way."""
     await session.hello()
     trips = list(session.round_trips)
@@ -96,6 +96,6 @@ async def _collect(session: Session) -> list[float]:
     return trips
 
 
-def _padding(session: Session) -> bytes:
+def _padding(session: Conversation) -> bytes:
     """Makes a request as long as a command."""
     return bytes(4 * len(session.welcome.actuators))

@@ -9,10 +9,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from controller.errors import BadInput
-from controller.plant import Sensor
-from drivers import device
-from plants.task import Task
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Sensor
+from epochq.drivers import device
+from epochq.plants.task import Task
 
 CONFIG = "rig.toml"
 _GENTLE = 0.3
@@ -77,7 +77,7 @@ def firmware_for(task: Task) -> dict[str, str]:
         actuator_names=json.dumps(task.actuators),
         python_readings="\n".join(f"        {value},  # {name}" for name, value in resting),
     )
-    drivers = files("drivers")
+    drivers = files("epochq.drivers")
     library = sorted(drivers.joinpath("firmware/arduino/Epochq/src").iterdir(), key=lambda file: file.name)
     return {
         "arduino/rig/rig.ino": sketch,

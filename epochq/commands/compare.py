@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from controller.errors import BadInput
 from epochq.commands.options import JsonOption, parse_settings
+from epochq.controller.errors import BadInput
 
 OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")]
 ResumeOption = Annotated[bool, typer.Option("--resume", help="Run only the trials that --out lacks.")]

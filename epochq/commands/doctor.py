@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controller.errors import BadInput, PlantFault
 from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
+from epochq.controller.errors import BadInput, PlantFault
 
 if TYPE_CHECKING:
     from epochq.bringup.diagnosis import Diagnosis
@@ -27,8 +27,8 @@ def doctor(
     from epochq.bringup.diagnosis import diagnose
     from epochq.catalog import rig_for
     from epochq.config import load_config
+    from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
-    from plants.link_table import link_errors, link_table
 
     if not 0 < seconds <= 60:
         raise BadInput(f"--seconds: must be above 0 and at most 60, not {seconds:g}")

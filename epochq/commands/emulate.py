@@ -28,14 +28,14 @@ def emulate(
     import logging
     import time
 
-    from controller.errors import BadInput
-    from drivers.faults import Faults
-    from drivers.links import make_link
     from epochq.catalog import rig_for
     from epochq.config import load_config
+    from epochq.controller.errors import BadInput
+    from epochq.drivers.faults import Faults
+    from epochq.drivers.links import make_link
+    from epochq.plants.emulator import Emulator
+    from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
-    from plants.emulator import Emulator
-    from plants.link_table import link_errors, link_table
 
     for name, value, most in (
         ("latency-ms", latency_ms, 10_000),

@@ -13,16 +13,16 @@ def estop(
     settings: SetOption = None,
 ) -> None:
     """Latch a device's emergency stop, whoever controls it."""
-    from drivers.links import make_link
-    from drivers.session import Session
+    from epochq.drivers.conversation import Conversation
+    from epochq.drivers.links import make_link
+    from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
-    from plants.link_table import link_errors, link_table
 
     values = {key.removeprefix("link."): value for key, value in parse_settings(settings).items()}
     table = link_table(values | ({"url": link} if link else {}))
 
     async def press() -> None:
-        async with Session(make_link(table.url, table.baud)) as session:
+        async with Conversation(make_link(table.url, table.baud)) as session:
             await (session.release() if release else session.emergency_stop())
 
     with link_errors():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 
 
 def init(
@@ -32,7 +32,7 @@ def init(
     from epochq.bringup import scaffold
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from plants.continuous import NAMES
+    from epochq.plants.continuous import NAMES
 
     config = str(folder / scaffold.CONFIG)
     if sensors or actuators:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controller.errors import BadInput, PlantFault
 from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
+from epochq.controller.errors import BadInput, PlantFault
 
 if TYPE_CHECKING:
     from epochq.bringup.jogging import Jog
-    from plants.task import Task
+    from epochq.plants.task import Task
 
 _SHORTEST_S, _LONGEST_S = 0.1, 5
 _SETTLE_S = 0.3
@@ -35,15 +35,15 @@ def jog(
     import asyncio
     from dataclasses import asdict
 
-    from controller.settings import suggest
-    from drivers.links import make_link
-    from drivers.session import Session
     from epochq.bringup.jogging import jog_action
     from epochq.catalog import rig_for
     from epochq.config import load_config
+    from epochq.controller.settings import suggest
+    from epochq.drivers.conversation import Conversation
+    from epochq.drivers.links import make_link
+    from epochq.plants.link_table import link_errors, link_table, wiring
+    from epochq.plants.person import press_enter
     from epochq.signals import run_until_signal
-    from plants.link_table import link_errors, link_table, wiring
-    from plants.person import press_enter
 
     if seconds is not None and not 0 < seconds <= _LONGEST_S:
         raise BadInput(f"--seconds: must be above 0 and at most {_LONGEST_S}, not {seconds:g}")
@@ -56,7 +56,7 @@ def jog(
     jogs: list[Jog] = []
 
     async def each_action() -> None:
-        session = Session(make_link(table.url, table.baud), table.watchdog_for(1 / task.rate_hz))
+        session = Conversation(make_link(table.url, table.baud), table.watchdog_for(1 / task.rate_hz))
         await session.open(table.connect_s)
         try:
             wiring(task, session.welcome)

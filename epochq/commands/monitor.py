@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from controller.errors import BadInput
 from epochq.commands.options import JsonOption
+from epochq.controller.errors import BadInput
 
 
 def monitor(
@@ -25,11 +25,11 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """Watch every controller on a broker, in the terminal or on a web page."""
-    from drivers.broker import parse_address
+    from epochq.drivers.broker import parse_address
     from epochq.extras import need
     from epochq.monitor import program
+    from epochq.plants.link_table import link_errors
     from epochq.signals import run_until_signal
-    from plants.link_table import link_errors
 
     page = (host or "127.0.0.1", port) if web or host or port is not None else None
     if port is not None and not 0 <= port <= 65535:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 
 PlantArgument = Annotated[
     str,

@@ -18,8 +18,8 @@ def paper(
     as_json: JsonOption = False,
 ) -> None:
     """Repeat the experiments of Zajdel's 2012 paper."""
-    from controller.jit import announcing_compilation
-    from controller.settings import parse
+    from epochq.controller.jit import announcing_compilation
+    from epochq.controller.settings import parse
     from epochq.experiments import console
     from epochq.experiments.comparison import Sizes, run_arms
     from epochq.experiments.paper import EPISODES, Replication, paper_arms

@@ -13,10 +13,10 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import Field
 
-from controller.errors import BadInput
-from controller.jit import announcing_compilation
-from controller.settings import Settings, parse, suggest
 from epochq.catalog import LEARNERS
+from epochq.controller.errors import BadInput
+from epochq.controller.jit import announcing_compilation
+from epochq.controller.settings import Settings, parse, suggest
 from epochq.experiments import tables
 from epochq.experiments.journal import open_journal
 from epochq.experiments.plan import Arm, make_arms

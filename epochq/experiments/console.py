@@ -11,7 +11,7 @@ from time import perf_counter
 from rich import progress
 from rich.console import Console
 
-from controller.errors import BadInput, EpochqError, Stopped
+from epochq.controller.errors import BadInput, EpochqError, Stopped
 from epochq.experiments.rows import Failure
 from epochq.extras import need
 

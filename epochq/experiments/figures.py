@@ -13,8 +13,8 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from epochq.experiments.intervals import student_t
 from epochq.experiments.journal import saving
 from epochq.experiments.rows import Row
+from epochq.plants.maps import FREE, WALL, Layout
 from epochq.plot.style import dress, plain
-from plants.maps import FREE, WALL, Layout
 
 _MAX_POINTS = 200
 _MAX_PANELS = 36

@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from controller.plant import Floats, Plant
 from epochq.config import Config
+from epochq.controller.plant import Floats, Plant
 from epochq.experiments.trial import Record
-from plants.grid import Grid
-from plants.maps import PIT, START, distances_to_goal
-from plants.simulated import SimulatedPlant
+from epochq.plants.grid import Grid
+from epochq.plants.maps import PIT, START, distances_to_goal
+from epochq.plants.simulated import SimulatedPlant
 
 _WINDOW = 10
 _DETOUR = 1.5  # leaves room for exploring steps

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from controller.errors import BadInput, StorageFault
+from epochq.controller.errors import BadInput, StorageFault
 from epochq.experiments.trial import Record
 
 Keep = Callable[[str, Record], None]

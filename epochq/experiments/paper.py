@@ -5,14 +5,14 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from controller.tabular.paper import PaperLearner, PaperOptions
+from epochq.controller.tabular.paper import PaperLearner, PaperOptions
 from epochq.experiments import tables
 from epochq.experiments.comparison import Comparison
 from epochq.experiments.intervals import mean_of
 from epochq.experiments.plan import Arm, make_arm
 from epochq.experiments.rows import Line, Row
-from plants.grid import Grid, GridOptions
-from plants.maps import GOAL, MAZE, MOVES, WALL
+from epochq.plants.grid import Grid, GridOptions
+from epochq.plants.maps import GOAL, MAZE, MOVES, WALL
 
 Queue = dict[int, tuple[int, int]]
 """By state, the action and the distance to the goal."""

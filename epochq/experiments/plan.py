@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from controller.errors import BadInput
-from controller.settings import suggest
 from epochq import __version__
 from epochq.catalog import make_learner
 from epochq.config import Config, Table, load_config
+from epochq.controller.errors import BadInput
+from epochq.controller.settings import suggest
 from epochq.experiments.goals import Goal, goal_of
 from epochq.experiments.trial import Trial, simulated_plant
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean
 from time import perf_counter, thread_time
 
-from controller.errors import BadInput, EpochqError
-from controller.learner import Outcome
-from controller.loop import Observer, Run
-from controller.plant import Observation, Simulation
 from epochq.catalog import make_learner, make_plant
 from epochq.config import Config, Table
+from epochq.controller.errors import BadInput, EpochqError
+from epochq.controller.learner import Outcome
+from epochq.controller.loop import Observer, Run
+from epochq.controller.plant import Observation, Simulation
 
 
 @dataclass(frozen=True)

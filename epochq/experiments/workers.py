@@ -20,7 +20,7 @@ from concurrent.futures import (
 )
 from typing import Any
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 from epochq.experiments.trial import Record, Trial, describe, run_trial
 from epochq.extras import need
 

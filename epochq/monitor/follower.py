@@ -5,10 +5,10 @@ import dataclasses
 
 import aiomqtt
 
-from drivers.broker import Address
-from drivers.errors import BadLink, LinkError
+from epochq.drivers.broker import Address
+from epochq.drivers.errors import BadLink, LinkError
 from epochq.monitor.fleet import Fleet
-from epochq.telemetry.session import idle, session
+from epochq.telemetry.subscription import idle, session
 from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, STOP, STREAMED, topic
 
 _RETRY_S = 0.5

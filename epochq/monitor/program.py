@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.live import Live
 
-from controller.errors import BadInput, EpochqError
-from drivers.broker import Address
+from epochq.controller.errors import BadInput, EpochqError
+from epochq.drivers.broker import Address
 from epochq.monitor import terminal
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.follower import Follower

@@ -17,7 +17,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.guard import HEADERS, SameSiteOnly
 from epochq.monitor.messages import MODELS

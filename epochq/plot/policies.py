@@ -13,9 +13,9 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from epochq.plants.maps import GOAL, MOVES, PIT, START, WALL
 from epochq.plot.style import BLUE, GREY, INK, ORANGE, RED, UNKNOWN, dress, plain, say
 from epochq.store.folder import SavedRun
-from plants.maps import GOAL, MOVES, PIT, START, WALL
 
 _VALUES = colormaps["YlGnBu"].with_extremes(bad=UNKNOWN)
 _FEW_ACTIONS = (BLUE, ORANGE, "#3d9b63", RED, "#8a63b8", "#8c6239", "#d873b0", "#22a7b8", "#b5b02a", INK)

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from controller.errors import BadInput
-from controller.learner import Arrays
-from controller.policy import Policy
+from epochq.controller.errors import BadInput
+from epochq.controller.learner import Arrays
+from epochq.controller.policy import Policy
 from epochq.store.episodes import History
 from epochq.store.manifest import Manifest, check_format
 

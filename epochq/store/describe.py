@@ -4,17 +4,17 @@ import zlib
 from pathlib import PurePath
 from typing import Any
 
-from controller.learner import Learner
-from controller.plant import Plant, Spec, readings_of
-from controller.settings import parse
 from epochq import __version__
 from epochq.catalog import make_plant, rig_for
 from epochq.config import Config
+from epochq.controller.learner import Learner
+from epochq.controller.plant import Plant, Spec, readings_of
+from epochq.controller.settings import parse
+from epochq.plants import continuous
+from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
+from epochq.plants.simulated import SimulatedPlant
 from epochq.store.manifest import FORMAT, Manifest
 from epochq.store.settings import WITHHELD, storable
-from plants import continuous
-from plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
-from plants.simulated import SimulatedPlant
 
 ROBOT = "robot"
 """The label of a plant that is only a task and a link."""

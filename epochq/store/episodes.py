@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
-from controller.loop import Episode
+from epochq.controller.errors import BadInput
+from epochq.controller.loop import Episode
 from epochq.store.files import sync, sync_folder, writing_from
 
 EPISODE = np.dtype([("steps", "<i8"), ("reward", "<f8"), ("outcome", "S10"), ("sweep_s", "<f8")])

@@ -16,9 +16,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput, StorageFault
-from controller.loop import Episode
-from controller.ticks import tick_dtype
+from epochq.controller.errors import BadInput, StorageFault
+from epochq.controller.loop import Episode
+from epochq.controller.ticks import tick_dtype
 from epochq.store.checkpoint import Checkpoint, Damaged
 from epochq.store.episodes import unpack
 from epochq.store.files import replacing

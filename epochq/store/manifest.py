@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 
 FORMAT = 1
 """Of the whole folder. A release reads every format up to its own."""

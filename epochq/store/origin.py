@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from controller.errors import BadInput
-from controller.learner import Learner
-from controller.loop import Run
 from epochq.config import Config
+from epochq.controller.errors import BadInput
+from epochq.controller.learner import Learner
+from epochq.controller.loop import Run
 from epochq.store.describe import ROBOT, learner_label
 from epochq.store.episodes import History
 from epochq.store.folder import RunFolder

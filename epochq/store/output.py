@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
-from controller.errors import BadInput, StorageFault
+from epochq.controller.errors import BadInput, StorageFault
 from epochq.store.files import replacing
 from epochq.store.folder import RunFolder
 

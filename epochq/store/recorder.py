@@ -11,9 +11,9 @@ import threading
 from collections.abc import Iterator
 from time import perf_counter, thread_time
 
-from controller.errors import PlantFault, StorageFault
-from controller.loop import Observer, Run
-from controller.ticks import CAPACITY
+from epochq.controller.errors import PlantFault, StorageFault
+from epochq.controller.loop import Observer, Run
+from epochq.controller.ticks import CAPACITY
 from epochq.store.checkpoint import Checkpoint
 from epochq.store.episodes import EpisodeList, History
 from epochq.store.folder import RunFolder

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
+from epochq.controller.errors import BadInput
 from epochq.store.files import sync, sync_folder
 
 _FILES = 16  # in a full log; the oldest is deleted to make room

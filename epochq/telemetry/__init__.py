@@ -11,15 +11,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from controller.loop import Observer
+    from epochq.controller.loop import Observer
 
 
 def telemetry_observer(
     settings: Mapping[str, Any], *, watch: bool, plant_name: str, learner_name: str
 ) -> "Observer":
     """Validate the `[telemetry]` table. Nothing is started until the run is."""
-    from controller.loop import Observer
-    from controller.settings import parse
+    from epochq.controller.loop import Observer
+    from epochq.controller.settings import parse
     from epochq.telemetry.observer import Telemetry
     from epochq.telemetry.options import TelemetryOptions
 

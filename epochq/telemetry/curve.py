@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from controller.loop import Episode
+from epochq.controller.loop import Episode
 from epochq.telemetry.topics import MAX_CURVE_POINTS
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from controller.errors import BadInput, EpochqError, Stopped
-from controller.loop import Observer, Run
-from drivers.broker import parse_address
+from epochq.controller.errors import BadInput, EpochqError, Stopped
+from epochq.controller.loop import Observer, Run
+from epochq.drivers.broker import parse_address
 from epochq.extras import need
 from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture

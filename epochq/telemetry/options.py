@@ -2,9 +2,9 @@
 
 from pydantic import Field, field_validator
 
-from controller.settings import Settings
-from drivers.broker import parse_address
-from drivers.errors import BadLink
+from epochq.controller.settings import Settings
+from epochq.drivers.broker import parse_address
+from epochq.drivers.errors import BadLink
 from epochq.telemetry.topics import EVERYONE
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.errors import BadInput
-from controller.plant import Floats, Spec
-from controller.policy import Policy
-from controller.settings import suggest
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.policy import Policy
+from epochq.controller.settings import suggest
 from epochq.telemetry.topics import MAX_MAP_SIDE, MAX_SENSORS
 
 _Plane = tuple[NDArray[np.intp], dict[str, Any]]

@@ -9,10 +9,10 @@ from collections.abc import Callable
 import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 
-from drivers.broker import Address
-from drivers.errors import LinkError
+from epochq.drivers.broker import Address
+from epochq.drivers.errors import LinkError
 from epochq.telemetry.outbox import Message, Outbox
-from epochq.telemetry.session import idle, properties, session
+from epochq.telemetry.subscription import idle, properties, session
 from epochq.telemetry.topics import EVERYONE, LARGEST_COMMAND, RETAINED, is_stop, topic
 
 _BATCH = 10

@@ -14,8 +14,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-from controller.errors import BadInput
-from drivers.broker import parse_address
+from epochq.controller.errors import BadInput
+from epochq.drivers.broker import parse_address
 from epochq.telemetry.publisher import Publisher
 from epochq.telemetry.topics import ENDED, HEARTBEAT_S, SILENT_AFTER_S
 

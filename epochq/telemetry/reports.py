@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from controller.loop import Run
-from controller.plant import readings_of
+from epochq.controller.loop import Run
+from epochq.controller.plant import readings_of
 from epochq.telemetry.curve import Curve
 from epochq.telemetry.topics import HEARTBEAT_S, MAX_ACTION_NAMES, MAX_COUNTERS, MAX_SENSORS
 

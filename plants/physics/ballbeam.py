@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from plants.physics.base import GRAVITY, Physics, RigOptions
+from epochq.plants.physics.base import GRAVITY, Physics, RigOptions
 
 _ROLLING = 5 / 7  # the rest of the pull goes into spinning a solid ball
 _END_STOP = 0.55

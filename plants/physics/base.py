@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from controller.settings import Settings
+from epochq.controller.settings import Settings
 
 GRAVITY = 9.8
 _NOISE_BLOCK = 256

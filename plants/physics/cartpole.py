@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from plants.physics.base import GRAVITY, Physics, RigOptions
+from epochq.plants.physics.base import GRAVITY, Physics, RigOptions
 
 _MAX_SPIN = 100.0  # rad/s: Euler steps add energy, and an emulated pole may swing unattended for days
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from plants.physics.base import Physics, RigOptions
+from epochq.plants.physics.base import Physics, RigOptions
 
 
 class RoverOptions(RigOptions):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from controller.errors import BadInput, PlantFault
-from controller.settings import parse, suggest
-from plants.loading import load_object
-from plants.physics.base import Physics, RigOptions
-from plants.rewards import cause_of
-from plants.task import Task
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.controller.settings import parse, suggest
+from epochq.plants.loading import load_object
+from epochq.plants.physics.base import Physics, RigOptions
+from epochq.plants.rewards import cause_of
+from epochq.plants.task import Task
 
 _STEPS_PER_TICK = 10
 _OURS = {"delay", "reset_s"}

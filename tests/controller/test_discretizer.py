@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.discretizer import STATE_BUDGET, Discretizer, table_edges
-from controller.errors import BadInput
-from controller.plant import Sensor, Spec
-from controller.policy import Policy
+from epochq.controller.discretizer import STATE_BUDGET, Discretizer, table_edges
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Sensor, Spec
+from epochq.controller.policy import Policy
 
 
 def spec(*sensors):

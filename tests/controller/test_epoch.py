@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import epochq
 from benchmarks.exact import Rules
-from controller.tabular.epoch import EpochLearner, EpochOptions
-from plants import maps
-from plants.grid import Grid, GridOptions
+from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
+from epochq.plants import maps
+from epochq.plants.grid import Grid, GridOptions
 
 
 def gap(result, rules, gamma=0.99):

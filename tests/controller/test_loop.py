@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import epochq
-from controller.errors import Stopped
-from controller.loop import Run
-from controller.tabular.epoch import EpochLearner, EpochOptions
+from epochq.controller.errors import Stopped
+from epochq.controller.loop import Run
+from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
 
 
 class Motor(epochq.Plant):

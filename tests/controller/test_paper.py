@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import epochq
-from controller.tabular.paper import PaperLearner, PaperOptions
-from plants.grid import Grid, GridOptions
-from plants.maps import MAZE
+from epochq.controller.tabular.paper import PaperLearner, PaperOptions
+from epochq.plants.grid import Grid, GridOptions
+from epochq.plants.maps import MAZE
 
 _ = None
 FIG_3 = [

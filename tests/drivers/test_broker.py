@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from drivers.broker import Address, connect, parse_address
-from drivers.errors import BadLink, LinkError
+from epochq.drivers.broker import Address, connect, parse_address
+from epochq.drivers.errors import BadLink, LinkError
 from tests.broker import Broker
 from tests.stand import in_event_loop, until
 

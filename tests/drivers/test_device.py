@@ -11,13 +11,13 @@ import tty
 
 import pytest
 
-from drivers import device
-from drivers.broker import connect, parse_address
-from drivers.device import frame
-from drivers.link import Link
-from drivers.links import make_link
-from drivers.serial_link import Descriptor
-from drivers.session import Session
+from epochq.drivers import device
+from epochq.drivers.broker import connect, parse_address
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.device import frame
+from epochq.drivers.link import Link
+from epochq.drivers.links import make_link
+from epochq.drivers.serial_link import Descriptor
 from tests.broker import Broker
 from tests.parts import ROOT, require
 from tests.stand import PATIENT_S, in_event_loop, until
@@ -109,7 +109,7 @@ async def test_the_esp32_example_over_a_broker(board, monkeypatch):
         for name, value in broker.environment.items():
             monkeypatch.setenv(name, value)
         main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, USER="me", PASSWORD="secret")
-        session, topic = Session(make_link(broker.url("rig"))), "epochq-link/rig/device"
+        session, topic = Conversation(make_link(broker.url("rig"))), "epochq-link/rig/device"
         async with connect(parse_address(broker.url())) as other:
             await other.publish(topic, frame(bytes([device.ESTOP]) + bytes(10)), qos=1, retain=True)
         with board.running(main):
@@ -142,7 +142,7 @@ tls.load_verify_locations(cafile={authority!r})
 serve_mqtt(device, "127.0.0.1", "rig", {broker.port}, tls=tls)
 """
         with board.running(main):
-            session = Session(make_link(broker.url("rig")))
+            session = Conversation(make_link(broker.url("rig")))
             await session.open(30)
             await board.drives_and_stops(session, 1.0, broker.kill, watchdog_s=600)
             await session.close()
@@ -173,7 +173,7 @@ async def test_serial_and_a_bug_in_the_users_code(board):
     tty.tcsetattr(far, tty.TCSANOW, modes)
     os.set_blocking(near, False)
     with board.running(SERIAL, os.ttyname(far)):
-        session = Session(NearEnd(near))
+        session = Conversation(NearEnd(near))
         await session.open(30)
         await board.drives_and_stops(session, 1.0, lambda: None, watchdog_s=0.4)
         await session.arm()

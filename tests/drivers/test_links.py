@@ -7,13 +7,13 @@ import struct
 import pytest
 import serial
 
-from drivers import device, protocol
-from drivers.broker import connect, parse_address
-from drivers.errors import BadLink, EmergencyStop, LinkError, Refused
-from drivers.faults import Faults
-from drivers.links import make_link
-from drivers.serial_link import SerialLink
-from drivers.session import Session
+from epochq.drivers import device, protocol
+from epochq.drivers.broker import connect, parse_address
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import BadLink, EmergencyStop, LinkError, Refused
+from epochq.drivers.faults import Faults
+from epochq.drivers.links import make_link
+from epochq.drivers.serial_link import SerialLink
 from tests.broker import Broker
 from tests.stand import PATIENT_S, Stand, in_event_loop, until
 
@@ -24,7 +24,7 @@ class Ends:
 
     def session(self, watchdog_s=PATIENT_S):
         link = SerialLink(self.url[7:], 115_200, threads=True) if self.threads else make_link(self.url)
-        return Session(link, watchdog_s)
+        return Conversation(link, watchdog_s)
 
 
 @pytest.fixture(params=["serial", "serial with threads", "mqtt", "mqtts with a login"])
@@ -234,7 +234,7 @@ async def test_two_devices_with_one_name_are_refused(mqtt):
 async def test_each_fault_of_a_serial_port_has_its_own_line(tmp_path, monkeypatch):
     async def failure(path, **options):
         with pytest.raises(LinkError) as raised:
-            await Session(make_link(f"serial:{path}")).open(0.1, **options)
+            await Conversation(make_link(f"serial:{path}")).open(0.1, **options)
         return str(raised.value)
 
     port = tmp_path / "port"
@@ -275,7 +275,7 @@ def test_a_bad_link_string_is_refused(url):
 async def test_an_error_in_a_stand_ins_device_makes_it_safe_and_is_raised(tmp_path):
     url = f"serial:{tmp_path}/port"
     with pytest.raises(ZeroDivisionError):
-        async with Stand(url) as stand, Session(make_link(url), 600) as session:
+        async with Stand(url) as stand, Conversation(make_link(url), 600) as session:
             await session.arm()
             session.command([1.0])
             stand.device._read = lambda: 1 / 0

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drivers import device, protocol
-from drivers.device import Decoder, Device, frame
-from drivers.errors import BadLink
-from drivers.pacer import lag_for
+from epochq.drivers import device, protocol
+from epochq.drivers.device import Decoder, Device, frame
+from epochq.drivers.errors import BadLink
+from epochq.drivers.pacer import lag_for
 from tests.parts import ROOT, require
 
 VECTORS = json.loads((ROOT / "tests/drivers/vectors.json").read_text())

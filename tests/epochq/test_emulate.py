@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from drivers import device
-from drivers.links import make_link
-from drivers.session import Session
+from epochq.drivers import device
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.links import make_link
 from tests.processes import emulator, epochq, next_event
 from tests.stand import PATIENT_S, link_url
 
@@ -23,7 +23,7 @@ def host(url, folder, *arguments, **options):
 
 def talk(url, conversation):
     async def go():
-        async with Session(make_link(url), PATIENT_S) as session:
+        async with Conversation(make_link(url), PATIENT_S) as session:
             return await conversation(session)
 
     return asyncio.run(go())
@@ -67,7 +67,7 @@ def test_however_the_host_ends_the_device_is_safe(kind, ending, cause, tmp_path)
             if cause == device.STOPPED:
                 assert run.wait(30) == 128 + ending
             run.kill()
-        assert talk(url, Session.sample).cause == cause
+        assert talk(url, Conversation.sample).cause == cause
 
 
 def test_the_physics_runs_on_its_own_clock_and_the_emergency_stop_latches(tmp_path):
@@ -83,9 +83,9 @@ def test_the_physics_runs_on_its_own_clock_and_the_emergency_stop_latches(tmp_pa
         before, after = talk(url, watch)
         assert after[1] - before[1] > 0.5  # one command of 10 N has pushed for a tenth of a second
         assert finish("estop", "--link", url) == (0, "latched\n")
-        assert talk(url, Session.sample).state == device.LATCHED
+        assert talk(url, Conversation.sample).state == device.LATCHED
         assert finish("estop", "--link", url, "--release") == (0, "released\n")
-        assert talk(url, Session.sample).state == device.SAFE
+        assert talk(url, Conversation.sample).state == device.SAFE
 
 
 @pytest.mark.parametrize(

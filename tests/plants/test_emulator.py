@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from drivers.links import make_link
-from plants import emulator
-from plants.continuous import load_rig
+from epochq.drivers.links import make_link
+from epochq.plants import emulator
+from epochq.plants.continuous import load_rig
 
 
 def emulated(monkeypatch, plant, rate_hz):

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import epochq
-from controller.plant import Context
-from plants import maps
-from plants.grid import Grid, GridOptions
-from plants.loading import load_object
+from epochq.controller.plant import Context
+from epochq.plants import maps
+from epochq.plants.grid import Grid, GridOptions
+from epochq.plants.loading import load_object
 from tests.parts import ROOT
 
 

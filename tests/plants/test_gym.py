@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import epochq
-from plants.gym import GymOptions, GymPlant
+from epochq.plants.gym import GymOptions, GymPlant
 
 
 class TestFrozenLake(epochq.PlantConformance):

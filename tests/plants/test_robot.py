@@ -8,17 +8,17 @@ import threading
 
 import pytest
 
-from controller.conformance import PlantConformance
-from controller.errors import BadInput, PlantFault, Stopped
-from controller.learner import Learner
-from controller.loop import Run
-from drivers import device
-from drivers.faults import Faults
-from drivers.protocol import Welcome
-from plants import person
-from plants.link_table import link_table, wiring
-from plants.robot import Robot
-from plants.task import Task
+from epochq.controller.conformance import PlantConformance
+from epochq.controller.errors import BadInput, PlantFault, Stopped
+from epochq.controller.learner import Learner
+from epochq.controller.loop import Run
+from epochq.drivers import device
+from epochq.drivers.faults import Faults
+from epochq.drivers.protocol import Welcome
+from epochq.plants import person
+from epochq.plants.link_table import link_table, wiring
+from epochq.plants.robot import Robot
+from epochq.plants.task import Task
 from tests.stand import PATIENT_S, Stand, in_event_loop, link_url, until
 
 VALUES = [-1.0, 0.5, 1.0]

@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 import pytest
 
-from controller.errors import BadInput
-from controller.plant import Context
-from plants.continuous import NAMES, load_rig
-from plants.simulated import SimulatedPlant
+from epochq.controller.errors import BadInput
+from epochq.controller.plant import Context
+from epochq.plants.continuous import NAMES, load_rig
+from epochq.plants.simulated import SimulatedPlant
 
 
 def make(name, seed=0, realtime=False, **options):

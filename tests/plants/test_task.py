@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.errors import BadInput, PlantFault
-from plants.continuous import NAMES, load_rig
-from plants.task import Task
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.plants.continuous import NAMES, load_rig
+from epochq.plants.task import Task
 
 ARM = {
     "sensors": {

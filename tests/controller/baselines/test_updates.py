@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.plant import Sensor, Spec
 from epochq.catalog import make_learner
 from epochq.config import load_config
+from epochq.controller.plant import Sensor, Spec
 
 SPEC = Spec(states=4, actions=2)
 HALVES = {"gamma": 0.5, "beta": 0.5}

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from controller.fitted.dynamics import Dynamics, fit_dynamics
-from controller.fitted.noise import Whitener
-from controller.fitted.samples import CAPACITY, merged, transitions
-from controller.fitted.terms import action_features
-from controller.plant import Sensor, Spec
+from epochq.controller.fitted.dynamics import Dynamics, fit_dynamics
+from epochq.controller.fitted.noise import Whitener
+from epochq.controller.fitted.samples import CAPACITY, merged, transitions
+from epochq.controller.fitted.terms import action_features
+from epochq.controller.plant import Sensor, Spec
 
 SPEC = Spec(actions=2, sensors=(Sensor("angle", -math.pi, math.pi, wraps=True), Sensor("spin", -8, 8)))
 FEATURES = action_features(SPEC)

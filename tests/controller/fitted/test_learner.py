@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import epochq
-from controller.errors import BadInput
-from controller.fitted.learner import FittedLearner, FittedOptions
-from controller.fitted.tick import RECORDED
-from controller.loop import Run
-from controller.plant import Context, Sensor, Simulation, Spec, Step
 from epochq.catalog import make_plant
 from epochq.config import load_config
+from epochq.controller.errors import BadInput
+from epochq.controller.fitted.learner import FittedLearner, FittedOptions
+from epochq.controller.fitted.tick import RECORDED
+from epochq.controller.loop import Run
+from epochq.controller.plant import Context, Sensor, Simulation, Spec, Step
 
 TICKS = 1500
 
@@ -333,12 +333,12 @@ def test_a_table_too_large_to_sweep_is_refused():
 def test_nothing_is_compiled_after_construction():
     script = """
 import asyncio, sys
-from controller.loop import Run
+from epochq.controller.loop import Run
 from epochq.catalog import make_learner, make_plant
 from epochq.config import load_config
 
 def compiled():
-    modules = [module for name, module in sys.modules.items() if name.startswith("controller.")]
+    modules = [module for name, module in sys.modules.items() if name.startswith("epochq.controller.")]
     return sum(len(k.signatures) for m in modules for k in vars(m).values() if hasattr(k, "py_func"))
 
 for name in ("rover", "gym:Pendulum-v1", "gym:CartPole-v1"):

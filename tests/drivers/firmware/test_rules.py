@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from drivers import device, protocol
+from epochq.drivers import device, protocol
 from tests.arduino import LIBRARIES, SOURCES, run_tool
 from tests.parts import ROOT
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import serial
 
-from drivers import device, protocol
+from epochq.drivers import device, protocol
 from tests.arduino import LIBRARIES, RX, Host, Uno, compile_sketch
 
 EXAMPLE = LIBRARIES / "Epochq/examples/CartPole/CartPole.ino"

@@ -12,15 +12,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.errors import BadInput, PlantFault
-from drivers import device
-from drivers.faults import Faults
-from drivers.links import make_link
-from drivers.session import Session
-from drivers.stand_in import StandIn
 from epochq.bringup import ports
 from epochq.commands.doctor import doctor
 from epochq.commands.jog import jog
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.drivers import device
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.faults import Faults
+from epochq.drivers.links import make_link
+from epochq.drivers.stand_in import StandIn
 from tests.broker import Broker
 
 PATIENT = ["link.watchdog_s=5"]
@@ -151,7 +151,7 @@ def test_doctor_tells_whether_a_broker_has_tcp_nodelay(cart, examine, nodelay):
 
 def test_doctor_leaves_another_controllers_device_alone(cart, examine):
     async def while_armed(url):
-        async with Session(make_link(url), watchdog_s=60) as session:
+        async with Conversation(make_link(url), watchdog_s=60) as session:
             await session.arm()
             found = await asyncio.to_thread(examine, url)
             assert (await session.sample()).state == device.ARMED

@@ -8,14 +8,14 @@ import sys
 import pytest
 import serial
 
-from controller.errors import BadInput
-from drivers import device, protocol
-from drivers.links import make_link
-from drivers.session import Session
 from epochq.catalog import rig_for
 from epochq.commands.init import init
 from epochq.config import load_config
-from plants.continuous import NAMES
+from epochq.controller.errors import BadInput
+from epochq.drivers import device, protocol
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.links import make_link
+from epochq.plants.continuous import NAMES
 from tests.arduino import Host, Uno, compile_sketch
 from tests.broker import Broker
 from tests.parts import require
@@ -89,7 +89,7 @@ def test_the_python_firmware_serves_mqtt_and_a_signal_turns_its_outputs_off(
         rig.write("device = Device(SENSORS, ACTUATORS, read=read, drive=print, safe=lambda: print('off'))\n")
 
     async def drive_then_signal(url):
-        async with Session(make_link(url), watchdog_s=60) as session:
+        async with Conversation(make_link(url), watchdog_s=60) as session:
             await session.arm()
             session.command([0.5])
             assert (await session.sample()).state == device.RUNNING

@@ -7,7 +7,7 @@ import pytest
 
 from epochq.commands.paper import paper
 from epochq.experiments.paper import MAZES, PUBLISHED_QUEUE, figure_3_queue
-from plants.maps import MAZE, distances_to_goal, parse_map
+from epochq.plants.maps import MAZE, distances_to_goal, parse_map
 
 LAYOUTS = [MAZE, *(parse_map(Path(maze.plant).read_text(), "") for maze in list(MAZES.values())[1:])]
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import epochq
-from controller.ticks import tick_dtype
+from epochq.controller.ticks import tick_dtype
 from epochq.store.ticklog import TickLog, TickWriter
 from tests.runs import Counter
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import epochq
-from controller.errors import PlantFault, Stopped
+from epochq.controller.errors import PlantFault, Stopped
 from epochq.session import Session
 from tests import processes
 from tests.broker import Broker

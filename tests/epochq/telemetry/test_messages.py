@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.errors import BadInput
-from controller.loop import Episode, Run
-from controller.plant import Sensor, Spec
-from controller.policy import Policy
+from epochq.controller.errors import BadInput
+from epochq.controller.loop import Episode, Run
+from epochq.controller.plant import Sensor, Spec
+from epochq.controller.policy import Policy
 from epochq.monitor.messages import Map
 from epochq.telemetry import outbox, reports, telemetry_observer
 from epochq.telemetry.curve import Curve

@@ -9,7 +9,7 @@ import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from drivers.broker import Address, connect
+from epochq.drivers.broker import Address, connect
 
 
 def properties(packet: int, **values: int) -> Properties:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Self
 
-from drivers import device, protocol
-from drivers.errors import BadLink, EmergencyStop, LinkError, Refused
-from drivers.link import Link
-from drivers.protocol import Sample, Welcome
+from epochq.drivers import device, protocol
+from epochq.drivers.errors import BadLink, EmergencyStop, LinkError, Refused
+from epochq.drivers.link import Link
+from epochq.drivers.protocol import Sample, Welcome
 
 DEFAULT_WATCHDOG_S = device.DEFAULT_WATCHDOG_MS / 1000
 CONNECT_S = 4.0  # opening its port reboots an Uno, which takes up to two seconds
@@ -28,8 +28,8 @@ _CAUSES = {
 }
 
 
-class Session:
-    """`async with Session(link) as session` shakes hands, and stops the device on the way out."""
+class Conversation:
+    """`async with Conversation(link) as session` shakes hands, and stops the device on the way out."""
 
     welcome: Welcome
     """The newest handshake."""
