@@ -19,20 +19,25 @@ from epochq.plants import continuous, maps
 from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
 from epochq.plants.loading import load_object, read_text
 from epochq.plants.simulated import SimulatedPlant
+from epochq.registry import Registry
 
 _MAX_MAP_BYTES = 16_000_000
 
-LEARNERS = {
-    "epoch": "epochq.controller.tabular.epoch:EpochLearner",
-    "paper": "epochq.controller.tabular.paper:PaperLearner",
-    "q": "epochq.controller.baselines.one_step:QLearner",
-    "sarsa": "epochq.controller.baselines.one_step:SarsaLearner",
-    "q-lambda": "epochq.controller.baselines.traces:QLambdaLearner",
-    "sarsa-lambda": "epochq.controller.baselines.traces:SarsaLambdaLearner",
-    "dyna-q": "epochq.controller.baselines.dyna:DynaLearner",
-    "prioritized-sweeping": "epochq.controller.baselines.prioritized:PrioritizedLearner",
-    "actor-critic": "epochq.controller.baselines.actor_critic:ActorCriticLearner",
-}
+LEARNERS = Registry(
+    "epochq.learners",
+    {
+        "epoch": "epochq.controller.tabular.epoch:EpochLearner",
+        "paper": "epochq.controller.tabular.paper:PaperLearner",
+        "q": "epochq.controller.baselines.one_step:QLearner",
+        "sarsa": "epochq.controller.baselines.one_step:SarsaLearner",
+        "q-lambda": "epochq.controller.baselines.traces:QLambdaLearner",
+        "sarsa-lambda": "epochq.controller.baselines.traces:SarsaLambdaLearner",
+        "dyna-q": "epochq.controller.baselines.dyna:DynaLearner",
+        "prioritized-sweeping": "epochq.controller.baselines.prioritized:PrioritizedLearner",
+        "actor-critic": "epochq.controller.baselines.actor_critic:ActorCriticLearner",
+    },
+    BadInput,
+)
 _EPOCH_FOR_SENSORS = "epochq.controller.fitted:FittedLearner"
 
 
@@ -91,12 +96,10 @@ def make_plant(config: Config, given: object = None) -> Plant:
 
 def learner_class(config: Config, spec: Spec) -> type[Learner]:
     name = config.learner_name
-    if name.lower() in LEARNERS:
-        fitted = name.lower() == "epoch" and spec.sensors
-        found = pkgutil.resolve_name(_EPOCH_FOR_SENSORS if fitted else LEARNERS[name.lower()])
-    elif not (found := _users_own(name, "epochq.learners", config.folder)):
-        known = [*LEARNERS, *entry_points(group="epochq.learners").names]
-        raise BadInput(f"learner.name: no learner is called {name}; {suggest(name, known)}")
+    if name.lower() == "epoch" and spec.sensors:
+        found = pkgutil.resolve_name(_EPOCH_FOR_SENSORS)
+    elif not (found := load_object(name, config.folder) if ".py:" in name else LEARNERS.find(name)):
+        raise BadInput(f"learner.name: no learner is called {name}; {suggest(name, LEARNERS.names())}")
     if not (isinstance(found, type) and issubclass(found, Learner)) or inspect.isabstract(found):
         raise BadInput(f"learner.name: {name} is not a complete subclass of epochq.Learner")
     return found

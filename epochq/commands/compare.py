@@ -60,7 +60,7 @@ def compare(
     with console.showing_progress(folder) as progress:
         result = comparison.compare(
             plants,
-            [name.strip() for name in ",".join(learners or LEARNERS).split(",") if name.strip()],
+            [name.strip() for name in ",".join(learners or LEARNERS.built_in).split(",") if name.strip()],
             settings=parse_settings(settings) | ({} if link is None else {"link.url": link}),
             vary=dict(map(_choices, vary or ())),
             seeds=seeds,

@@ -74,7 +74,7 @@ class Comparison:
 
 def compare(
     plants: PathLike | Iterable[PathLike],
-    learners: str | Iterable[str] = tuple(LEARNERS),
+    learners: str | Iterable[str] = tuple(LEARNERS.built_in),
     *,
     settings: Mapping[str, object] | None = None,
     vary: Mapping[str, Iterable[object]] | None = None,

@@ -12,7 +12,7 @@ from epochq.catalog import LEARNERS
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 EXAMPLE = f"{EXAMPLES}/my_learner.py:ExpectedSarsa"
-NAMES = [*(name for name, home in LEARNERS.items() if "baselines" in home), EXAMPLE]
+NAMES = [*(name for name, home in LEARNERS.built_in.items() if "baselines" in home), EXAMPLE]
 each_learner = pytest.mark.parametrize("name", NAMES, ids=[name.rpartition(":")[2] for name in NAMES])
 
 
