@@ -70,7 +70,7 @@ class Conversation:
         self.decoder.noise = self.decoder.unfinished = b""
         try:
             await self.link.open(self._received, self._lost, protocol.request(device.GONE, self._host, 0, 0))
-            if not await self._ask(device.HELLO, b"", timeout_s, 0.05):
+            if not await self._shake_hands(timeout_s):
                 raise await self._explain_silence(try_bauds)
         except BaseException:
             await self.close()
@@ -178,6 +178,14 @@ class Conversation:
         if self._heard == self._number:
             return 0.0
         return perf_counter() - self._sent_at[(self._heard % 0xFFFF + 1) % _REMEMBERED]
+
+    async def _shake_hands(self, timeout_s: float) -> bool:
+        rousing = asyncio.create_task(self.link.rouse())
+        try:
+            return await self._ask(device.HELLO, b"", timeout_s, 0.05)
+        finally:
+            rousing.cancel()
+            await asyncio.wait([rousing])
 
     async def _await_vacancy(self) -> None:
         """Outwait an owner that has died. A living one is left alone, even between its episodes."""

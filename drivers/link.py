@@ -32,6 +32,9 @@ class Link(ABC):
     async def close(self) -> None:
         """Harmless on a link that is not open."""
 
+    async def rouse(self) -> None:  # noqa: B027
+        """Help a device to start. It runs beside the handshake, and is cancelled when that ends."""
+
     def listen(self, timeout_s: float) -> bool:
         """Block until bytes arrive and pass them on, which is quicker than the event loop. Say if any did."""
         return False

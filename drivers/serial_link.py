@@ -29,6 +29,9 @@ _LIKELY_BAUDS = (
     19_200,
 )
 _UNPLUGGED = "the port is gone; was the cable pulled?"
+# STK500v2's CMD_LEAVE_PROGMODE_ISP (Atmel AVR068). To a device it is noise between two frames.
+_LEAVE_BOOTLOADER = bytes.fromhex("1b 01 0001 0e 11 04")
+_BOOTLOADER_BAUD = 115_200
 
 
 class Descriptor:
@@ -153,6 +156,20 @@ class SerialLink(Link):
         if self._pump:
             self._pump.send(data)
 
+    async def rouse(self) -> None:
+        """Opening its port restarts a Mega, and each byte then holds it in its bootloader for five seconds.
+
+        Silence would delay every other board, so the bootloader is told to start the sketch.
+        """
+        while True:
+            await asyncio.sleep(max(0.25, 3000 / self.baud))  # time for the longest reply
+            try:
+                self._switch_to(_BOOTLOADER_BAUD)
+                self.send(_LEAVE_BOOTLOADER)
+                await asyncio.sleep(0.03)
+            finally:
+                self._switch_to(self.baud)
+
     def listen(self, timeout_s: float) -> bool:
         return isinstance(self._pump, Descriptor) and self._pump.listen(timeout_s)
 
@@ -167,13 +184,15 @@ class SerialLink(Link):
             port.close()
 
     def other_bauds(self) -> Iterator[int]:
-        for baud in _LIKELY_BAUDS:
-            if self._port and baud != self.baud:
-                try:
-                    self._port.baudrate = baud
-                except (OSError, ValueError, NotImplementedError):
-                    continue
-                yield baud
+        return (baud for baud in _LIKELY_BAUDS if baud != self.baud and self._switch_to(baud))
+
+    def _switch_to(self, baud: int) -> bool:
+        try:
+            if self._port and self._port.baudrate != baud:
+                self._port.baudrate = baud
+        except Exception:  # each kind of port refuses in its own way, and so does one that is gone
+            return False
+        return True
 
     def _explain(self, failure: Exception) -> LinkError:
         code = getattr(failure, "errno", None)

@@ -282,3 +282,16 @@ async def test_an_error_in_a_stand_ins_device_makes_it_safe_and_is_raised(tmp_pa
             session.send(device.POLL)
             await until(lambda: stand.driven and stand.motor is None)
             await until(stand._serving.done)
+
+
+@pytest.mark.parametrize("baud", [115_200, 57_600])
+@in_event_loop
+async def test_a_bootloader_is_told_at_its_own_speed_to_start_the_sketch(tmp_path, baud):
+    url, heard = f"serial:{tmp_path}/port", bytearray()
+    bootloader = make_link(url, 115_200, as_device=True)
+    await bootloader.open(heard.extend, len)
+    opening = asyncio.create_task(Conversation(make_link(url, baud)).open(30))
+    await until(lambda: bytes([0x1B, 1, 0, 1, 0x0E, 0x11, 0x1B ^ 0x0E ^ 0x11]) in heard)
+    opening.cancel()
+    await asyncio.wait([opening])
+    await bootloader.close()
