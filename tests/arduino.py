@@ -1,4 +1,4 @@
-"""Compiling sketches, and running them on a simulated Uno."""
+"""Compiling sketches, and running them on a simulated Uno, Nano or Mega."""
 
 import functools
 import itertools
@@ -15,7 +15,8 @@ from tests.parts import ROOT, require
 
 LIBRARIES = ROOT / "drivers/firmware/arduino"
 SOURCES = ROOT / "tests/drivers/firmware"
-RX = 0
+BOOTLOADERS = Path("/usr/share/arduino/hardware/arduino/avr/bootloaders")
+RX, RESET = 0, -1
 PATIENT_S = 60  # a watchdog that a busy test machine cannot trip
 
 
@@ -30,21 +31,13 @@ def run_tool(*command):
     return done
 
 
-def compile_sketch(sketch, *, with_library=False):
-    """The path of the firmware for an Uno. Any warning about our own code fails the test."""
+def compile_sketch(sketch, *, with_library=False, board="uno"):
+    """The path of the firmware. Any warning about our own code fails the test."""
     require("avr-gcc")
     build = Path(tempfile.mkdtemp(dir=_scratch().name))
     done = run_tool(
-        *(
-            "arduino-builder",
-            "-compile",
-            "-warnings",
-            "all",
-            "-fqbn",
-            "arduino:avr:uno",
-            "-tools",
-            "/usr/bin",
-        ),
+        *("arduino-builder", "-compile", "-warnings", "all", "-tools", "/usr/bin"),
+        *("-fqbn", f"arduino:avr:{board}"),
         *("-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder"),
         "-prefs=compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__",  # Debian's core needs it
         *(("-libraries", LIBRARIES) if with_library else ()),
@@ -65,9 +58,13 @@ def _simulator():
 class Uno:
     """`events` holds (the chip's milliseconds, pin, level) for each change of a pin."""
 
+    board, chip, bootloader = "uno", "atmega328p", None
+
     def __init__(self, firmware, millivolts=()):
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen([_simulator(), firmware], stdin=pipe, stdout=pipe, text=True)
+        command = [_simulator(), self.chip, firmware]
+        if self.bootloader:
+            command.append(BOOTLOADERS / self.bootloader)
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.port = self._process.stdout.readline().strip()
         self.events = []
         for channel, value in enumerate(millivolts):
@@ -102,6 +99,14 @@ class Uno:
         for line in self._process.stdout:
             micros, pin, level = map(int, line.split())
             self.events.append((micros / 1000, pin, level))
+
+
+class OldNano(Uno):
+    bootloader = "atmega/ATmegaBOOT_168_atmega328.hex"
+
+
+class Mega(Uno):
+    board, chip, bootloader = "mega:cpu=atmega2560", "atmega2560", "stk500v2/stk500boot_v2_mega2560.hex"
 
 
 class Host:

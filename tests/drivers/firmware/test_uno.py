@@ -1,5 +1,6 @@
 """The compiled example sketch on a simulated Uno, judged by its motor pin and on the chip's own clock."""
 
+import asyncio
 import contextlib
 import json
 import subprocess
@@ -9,7 +10,9 @@ import pytest
 import serial
 
 from epochq.drivers import device, protocol
-from tests.arduino import LIBRARIES, RX, Host, Uno, compile_sketch
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.links import make_link
+from tests.arduino import LIBRARIES, RX, Host, Mega, Uno, compile_sketch
 
 EXAMPLE = LIBRARIES / "Epochq/examples/CartPole/CartPole.ino"
 MOTOR, DIRECTION, BUTTON = 9, 8, 2
@@ -128,3 +131,18 @@ def test_the_motor_stops_when_epochq_run_is_killed(firmware, tmp_path):
         finally:
             process.kill()
         assert uno.wait_for(MOTOR, 0) - uno.changes(RX)[-1][0] < 1010
+
+
+@pytest.fixture(scope="module")
+def mega_firmware():
+    return compile_sketch(EXAMPLE, with_library=True, board=Mega.board)
+
+
+def test_the_host_gets_a_mega_out_of_its_bootloader_with_default_settings(mega_firmware):
+    async def connect(mega):
+        mega.set("restart")  # as opening a real one's port does
+        async with Conversation(make_link(f"serial:{mega.port}")) as conversation:
+            return await conversation.sample()
+
+    with Mega(mega_firmware, (3750, 2500)) as mega:
+        assert asyncio.run(connect(mega)).readings[::2] == pytest.approx([0.25, 0.0], abs=0.01)
