@@ -1,23 +1,16 @@
-"""How kernels are compiled, cached and called."""
+"""How kernels are compiled and called."""
 
 import contextlib
-import functools
 import logging
-import os
-import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
-F = TypeVar("F", bound=Callable[..., Any])
+from epochq.controller.kernel_cache import KernelCache
 
-_CACHE = Path(
-    os.environ.get("NUMBA_CACHE_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "epochq")
-).expanduser()
-_sources: dict[str, frozenset[str]] = {}
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
@@ -64,22 +57,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 
 def _compile(function: F, **options: object) -> F:
-    # numba sees a change to a kernel's own file, but not to the files of the kernels that it calls.
-    # So those name the cache folder.
-    own = function.__code__.co_filename
-    called = {k.py_func.__code__.co_filename for k in function.__globals__.values() if hasattr(k, "py_func")}
-    _sources[own] = frozenset(called.union(*(_sources.get(file, ()) for file in called)) - {own})
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_CACHE / _digest(_sources[own]))
-    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy", **options)
-    try:
-        return cast(F, jit(cache=True))
-    except RuntimeError:  # no folder is writable
-        return cast(F, jit())
-    finally:
-        numba.config.CACHE_DIR = usual
-
-
-@functools.cache
-def _digest(files: frozenset[str]) -> str:
-    return f"{zlib.crc32(b''.join(Path(file).read_bytes() for file in sorted(files))):08x}"
+    options |= {"nogil": True, "error_model": "numpy"}
+    compiled = numba.njit(function, **options)
+    compiled._cache = KernelCache(function, options)  # numba has no public way to give a function a cache
+    return cast(F, compiled)
