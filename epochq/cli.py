@@ -1,16 +1,16 @@
 """The `epochq` command: gathers the subcommands, and turns errors into one line and an exit status."""
 
 import importlib
-import io
 import logging
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from epochq import __version__
 from epochq.controller.errors import EpochqError
+from epochq.streams import Output
 
 COMMANDS = (
     "run",
@@ -30,22 +30,28 @@ COMMANDS = (
 def main() -> None:
     # No matrix here is big enough for threads, and idle ones spin beside the tick.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a unit such as °C, on a terminal that lacks it
+    output = sys.stdout = Output(sys.stdout)
+    sys.stderr = Output(sys.stderr)
     notices = logging.getLogger("epochq")
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
-    app = typer.Typer(
-        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-    )
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_overview)
     for name in COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"epochq.commands.{name}"), name))
     try:
-        app(prog_name="epochq")
+        status = app(sys.argv[1:] or ["--help"], prog_name="epochq", standalone_mode=False)
+        output.finish()
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
     except EpochqError as error:
-        print("epochq:", " ".join(str(error).splitlines()), file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("epochq:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)
 
 
 def _show_version(asked: bool) -> None:

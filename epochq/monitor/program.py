@@ -71,7 +71,7 @@ async def _log(fleet: Fleet, as_json: bool) -> None:
     """A line whenever a controller's state or count of episodes has changed."""
     told: dict[str, tuple[str, int]] = {}
     trouble = fleet.trouble
-    while True:
+    while sys.stdout.writable():
         if fleet.trouble != trouble:
             trouble = fleet.trouble
             print(trouble or f"following {fleet.source}", file=sys.stderr, flush=True)
