@@ -20,6 +20,19 @@ def _finer_near_zero(bins: int, reach: float, stretch: float) -> list[float]:
     return edges
 
 
+def cart_pole_accelerations(
+    angle: float, spin: float, push: float, pole_share: float, half_length: float
+) -> tuple[float, float]:
+    """Of the cart and of its pole, a uniform rod whose angle is 0 upright.
+
+    `push` is the force on the cart, and `pole_share` the pole's mass, each divided by the whole mass.
+    """
+    sine, cosine = sin(angle), cos(angle)
+    drive = push + pole_share * half_length * spin * spin * sine
+    turning = (GRAVITY * sine - cosine * drive) / (half_length * (4 / 3 - pole_share * cosine * cosine))
+    return drive - pole_share * half_length * turning * cosine, turning
+
+
 class CartPoleOptions(RigOptions):
     cart_mass: float = Field(1.0, ge=1e-3, le=1e4)
     pole_mass: float = Field(0.1, ge=1e-4, le=1e4)
@@ -75,10 +88,7 @@ class CartPole(Physics):
     def _integrate(self, values: Sequence[float], dt: float) -> None:
         position, velocity, angle, spin = self.state
         push, pole_share, length = self._constants
-        sine, cosine = sin(angle), cos(angle)
-        drive = push * values[0] + pole_share * length * spin * spin * sine
-        turning = (GRAVITY * sine - cosine * drive) / (length * (4 / 3 - pole_share * cosine * cosine))
-        acceleration = drive - pole_share * length * turning * cosine
+        acceleration, turning = cart_pole_accelerations(angle, spin, push * values[0], pole_share, length)
         next_spin = spin + dt * turning
         if not -_MAX_SPIN <= next_spin <= _MAX_SPIN:
             next_spin = _MAX_SPIN if next_spin > 0 else -_MAX_SPIN

@@ -1,0 +1,1 @@
+"""Simulated bench rigs with the flaws of real ones, each written as a user would write it."""

@@ -1,0 +1,128 @@
+"""Counts the trials that a learner needs before three solved episodes in a row."""
+
+import argparse
+import math
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import fmean, median
+from typing import NamedTuple
+
+from benchmarks.rigs.table import Trial
+from epochq.controller.loop import Observer
+from epochq.session import Session
+
+STREAK = 3
+
+
+class Attempt(NamedTuple):
+    """What came before the streak. The counts are infinite if it had not begun by the limit."""
+
+    trials: float
+    experience_s: float
+    longest_sweep_s: float
+    """The longest in the whole run."""
+    story: str
+    """Each episode's steps and reward, starred if it was solved."""
+
+
+class Referee(Observer):
+    """Judges each episode, and ends the run once there is a streak, or none can begin within `limit`."""
+
+    def __init__(self, solved, limit):
+        self.solved, self.limit = solved, limit
+        self.rewards, self.verdicts, self.streak = [], [], 0
+
+    def started(self, run):
+        observe = run.plant.observe
+
+        async def noting_rewards():
+            step = await observe()
+            self.rewards.append(step.reward)
+            return step
+
+        run.plant.observe = noting_rewards
+
+    def episode_ended(self, run):
+        self.verdicts.append(self.solved(Trial(self.rewards, run.episodes[-1].outcome != "truncated")))
+        self.rewards, self.streak = [], self.streak + 1 if self.verdicts[-1] else 0
+        if self.streak == STREAK or len(self.verdicts) - self.streak > self.limit:
+            run.target = 0
+
+
+def attempt(plant, solved, limit, seed, settings=None):
+    session = Session(plant, episodes=limit + STREAK, seed=seed, settings=settings)
+    referee = Referee(solved, limit)
+    session.run.observers.append(referee)
+    session.execute_blocking()
+    episodes = session.result().episodes
+    longest = max(episode.sweep_s for episode in episodes)
+    story = " ".join(
+        f"{episode.steps}:{episode.reward:.0f}{'*' * verdict}"
+        for episode, verdict in zip(episodes, referee.verdicts, strict=True)
+    )
+    if referee.streak < STREAK:
+        return Attempt(math.inf, math.inf, longest, story)
+    ticks = sum(episode.steps for episode in episodes[:-STREAK])
+    return Attempt(len(episodes) - STREAK, ticks / session.run.spec.rate_hz, longest, story)
+
+
+class Score(NamedTuple):
+    """Medians over seeds, the share of seeds that had a streak, and the longest sweep of all."""
+
+    trials: float
+    share: float
+    experience_s: float
+    longest_sweep_s: float
+
+    @classmethod
+    def of(cls, attempts):
+        return cls(
+            median(one.trials for one in attempts),
+            fmean(one.trials < math.inf for one in attempts),
+            median(one.experience_s for one in attempts),
+            max(one.longest_sweep_s for one in attempts),
+        )
+
+    def meets(self, most_trials):
+        return self.trials <= most_trials and self.share >= 0.9
+
+
+def attempts_on(rig, seeds, mapper):
+    """Each run is given up at twice the target."""
+    return list(mapper(partial(attempt, rig.config, rig.solved, 2 * rig.most_trials), seeds))
+
+
+def parse_arguments(description, names, seeds):
+    """The command line of a benchmark with named parts. `seeds` comes back as a range."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(names)}")
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--verbose", action="store_true", help="show each seed")
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - set(names):
+        parser.error(f"{name} is not one of {', '.join(names)}")
+    if min(arguments.seeds, arguments.workers) < 1:
+        parser.error("--seeds and --workers must be at least 1")
+    arguments.names = arguments.names or list(names)
+    arguments.seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    return arguments
+
+
+def main(rigs):
+    arguments = parse_arguments(__doc__, rigs, seeds=20)
+    print(f"{'rig':24} trials target within 2x  experience  longest sweep  each seed")
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        for name in arguments.names:
+            rig = rigs[name]
+            attempts = attempts_on(rig, arguments.seeds, pool.map if arguments.workers > 1 else map)
+            score, each = Score.of(attempts), " ".join(f"{one.trials:g}" for one in attempts)
+            print(
+                f"{name:24} {score.trials:6g} {rig.most_trials:6} {score.share:9.0%} "
+                f"{score.experience_s:9.1f} s {score.longest_sweep_s:12.2f} s  {each}",
+                flush=True,
+            )
+            if arguments.verbose:
+                for seed, one in zip(arguments.seeds, attempts, strict=True):
+                    print(f"  seed {seed}: {one.story}", flush=True)
