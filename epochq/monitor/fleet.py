@@ -4,15 +4,17 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from epochq.monitor.messages import MODELS, Curve, Episode, Message, Status, Sweep, Timing
+from epochq.telemetry.messages import KINDS, Curve, Episode, Message, Status, Sweep, Timing
 from epochq.telemetry.topics import AT_REST, ENDED, EVERYONE, LARGEST_MESSAGE, SILENT_AFTER_S
 
 MAX_CONTROLLERS = 500
 
+_CHECKED = {kind: TypeAdapter(model) for model, kind in KINDS.items()}
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _HISTORY = {"sample": 300, "timing": 120, "sweep": 40, "episode": 8}
 _SPARK_POINTS = 24
@@ -30,9 +32,9 @@ class Controller:
         self.heard = clock()
         self.stopping: str | None = None
         """The run that has been asked to stop."""
-        self.changes = dict.fromkeys(MODELS, 0)
+        self.changes = dict.fromkeys(_CHECKED, 0)
         self._clock = clock
-        self._history = {kind: deque[Message](maxlen=_HISTORY.get(kind, 1)) for kind in MODELS}
+        self._history = {kind: deque[Message](maxlen=_HISTORY.get(kind, 1)) for kind in _CHECKED}
         self._spark: list[float] = []
 
     def take(self, kind: str, message: Message) -> None:
@@ -41,7 +43,7 @@ class Controller:
             known = self.status
             if known and message.state == "offline" and not message.time:  # a will, written at the start
                 if known.run == message.run:
-                    message = known.model_copy(update={"state": "offline", "reason": message.reason})
+                    message = replace(known, state="offline", reason=message.reason)
                 elif self.state not in (*ENDED, "silent"):
                     return  # of an earlier run
             if not known or known.run != message.run:
@@ -139,14 +141,16 @@ class Fleet:
     def _accept(self, name: str, kind: str, payload: bytes) -> bool:
         if (
             len(payload) > LARGEST_MESSAGE
-            or kind not in MODELS
+            or kind not in _CHECKED
             or name == EVERYONE
             or not _NAME.fullmatch(name)
         ):
             return False
         try:
-            message = MODELS[kind].model_validate_json(payload)
+            message = _CHECKED[kind].validate_json(payload)
         except ValidationError:
+            return False
+        if not message.run:
             return False
         if name not in self.controllers:
             if len(self.controllers) >= MAX_CONTROLLERS and not (kind == "status" and self._make_room()):

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from epochq.monitor.fleet import Controller, Fleet, thinned
-from epochq.monitor.messages import Health, Map, Sample, Sweep, Timing
+from epochq.telemetry.messages import Health, Map, Sample, Sweep, Timing
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ARROWS = {"up": "↑", "down": "↓", "left": "←", "right": "→"}
@@ -121,10 +121,10 @@ def _pairs(values: dict[str, float | None]) -> str:
     return "   ".join(f"{name} {_number(value)}" for name, value in values.items())
 
 
-def _policy(picture: Map, actions: list[str]) -> Text:
+def _policy(picture: Map, actions: tuple[str, ...]) -> Text:
     signs = {number: _ARROWS[name] for number, name in enumerate(actions) if name in _ARROWS} | {-1: "·"}
     cells = [signs.get(action, str(action % 10)) for action in picture.actions]
-    for at, cell in enumerate(picture.cells[: len(cells)]):
+    for at, cell in enumerate((picture.cells or "")[: len(cells)]):
         cells[at] = {"#": "█", "G": "G", "X": "X"}.get(cell, cells[at])
     rows = [" ".join(cells[at : at + picture.columns]) for at in range(0, len(cells), picture.columns)]
     if picture.x:

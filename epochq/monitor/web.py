@@ -20,7 +20,7 @@ from starlette.staticfiles import StaticFiles
 from epochq.controller.errors import BadInput
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.guard import HEADERS, SameSiteOnly
-from epochq.monitor.messages import MODELS
+from epochq.telemetry.messages import KINDS
 from epochq.telemetry.topics import ENDED, EVERYONE
 
 USUAL_PORT = 8765
@@ -101,7 +101,7 @@ class Site:
             if chosen:
                 changed = [kind for kind, count in chosen.changes.items() if sent.get(kind) != count]
                 frame["detail"] = {"name": chosen.name} | {
-                    kind: chosen.history(MODELS[kind]) for kind in changed
+                    kind: chosen.history(model) for model, kind in KINDS.items() if kind in changed
                 }
                 sent = dict(chosen.changes)
             yield b"data: " + to_json(frame) + b"\n\n"

@@ -1,13 +1,12 @@
 """A whole run's learning curve in a fixed number of points."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from epochq.controller.loop import Episode
-from epochq.telemetry.topics import MAX_CURVE_POINTS
+from epochq.telemetry.messages import MAX_CURVE_POINTS, Curve, Points
 
 
-class Curve:
+class LearningCurve:
     """Each point is the mean of `per_point` episodes, which doubles whenever the points run out."""
 
     def __init__(self) -> None:
@@ -32,16 +31,11 @@ class Curve:
             self._reward[point] += sum([episode.reward for episode in new])
             self.episodes += len(new)
 
-    def message(self) -> dict[str, Any]:
-        return {
-            "episodes": self.episodes,
-            "per_point": self._per_point,
-            "steps": self._means(self._steps),
-            "reward": self._means(self._reward),
-        }
+    def message(self) -> Curve:
+        return Curve(self.episodes, self._per_point, self._means(self._steps), self._means(self._reward))
 
-    def _means(self, sums: list[float]) -> list[float]:
-        means = [total / self._per_point for total in sums]
+    def _means(self, sums: list[float]) -> Points:
+        means: Points = [total / self._per_point for total in sums]
         if remainder := self.episodes % self._per_point:
             means[-1] = sums[-1] / remainder
         return means

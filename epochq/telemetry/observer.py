@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 import threading
+import time
 from pathlib import PurePath
 from time import perf_counter
 from typing import Any
@@ -16,11 +17,11 @@ from epochq.controller.errors import BadInput, EpochqError, Stopped
 from epochq.controller.loop import Observer, Run
 from epochq.drivers.broker import parse_address
 from epochq.extras import need
+from epochq.telemetry.messages import MAX_ACTION_NAMES, MAX_SENSORS, Map, Sensor, Status
 from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture
-from epochq.telemetry.reports import Reporter, description
+from epochq.telemetry.reports import Ending, Reporter
 from epochq.telemetry.sidecar import Sidecar, line
-from epochq.telemetry.topics import VERSION
 
 log = logging.getLogger("epochq")
 
@@ -44,28 +45,19 @@ class Telemetry(Observer):
         given = parse_address(options.url).name if options.url else None
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", PurePath(plant_name).stem).strip("-")[:40] or "plant"
         self.name = given or f"{stem}-{run_id[:6]}"
-        self._identity = {
-            "version": VERSION,
-            "name": self.name,
-            "run": run_id,
-            "host": socket.gethostname(),
-            "plant": plant_name[-200:],
-            "learner": learner_name,
-        }
+        self._run_id, self._plant_name, self._learner_name = run_id, plant_name, learner_name
 
     def started(self, run: Run) -> None:
         options, self._run = self._options, run
         self._axes = chosen_axes(run.spec, options.map)
-        self._reporter = Reporter(run, options.sample_hz)
+        status = self._first_status(run)
+        self._reporter = Reporter(run, status, options.sample_hz)
         self._map, self._map_due = b"", 0.0
         self._refusal = ""
-        self._ending: tuple[str, str] | None = None
+        self._ending: Ending | None = None
         self._over, self._reviving = threading.Event(), threading.Lock()
-        self._orders: dict[str, Any] = {
-            "url": options.url,
-            "identity": self._identity | description(run),
-            "watch": [options.watch_host, options.watch_port] if self._watch else None,
-        }
+        page = [options.watch_host, options.watch_port] if self._watch else None
+        self._orders: dict[str, Any] = {"url": options.url, "page": page, "status": status}
         self.sidecar = Sidecar(self._orders, self._hear)
         try:
             # Nothing moves until a stop command could be heard, or the broker has had its moment.
@@ -96,6 +88,24 @@ class Telemetry(Observer):
             self.sidecar.end(_END_S)
             self._feeder.join()
 
+    def _first_status(self, run: Run) -> Status:
+        sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in run.spec.sensors[:MAX_SENSORS])
+        return Status(
+            version=1,
+            state="opening",
+            run=self._run_id,
+            name=self.name,
+            host=socket.gethostname(),
+            plant=self._plant_name[-200:],
+            learner=self._learner_name,
+            clock="real" if run.clock else "virtual",
+            rate_hz=run.spec.rate_hz,
+            started=time.time(),
+            target=run.target,
+            sensors=sensors or (Sensor("state"),),
+            actions=run.spec.action_names[:MAX_ACTION_NAMES],
+        )
+
     def _draw(self) -> None:
         """Only while the learner is at rest."""
         run, began = self._run, perf_counter()
@@ -108,7 +118,7 @@ class Telemetry(Observer):
                 else np.zeros(readings.shape[1])
             )
             drawn = picture(run.spec, run.learner.policy(), self._axes, typical)
-            self._map = line([("map", {"episode": len(run.episodes)} | drawn)])
+            self._map = line([Map(len(run.episodes), **drawn)])
             self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
         except Exception as error:
             log.warning("telemetry: there will be no value map: %r", error)
@@ -124,7 +134,7 @@ class Telemetry(Observer):
                     sent_map, born = b"", perf_counter()
                     self._revive()
                 news = b"" if drawn is sent_map else drawn
-                self.sidecar.send(news + line(self._reporter.reports(ending)))
+                self.sidecar.send(news + line(self._reporter.report(ending)))
                 sent_map = drawn
             except Exception as error:
                 if not failed:
@@ -149,12 +159,12 @@ class Telemetry(Observer):
         elif event == "refused":
             self._refusal = text
         elif event == "port":
-            self._orders["watch"][1] = int(text)
+            self._orders["page"][1] = int(text)
         else:
             log.log(logging.INFO if event == "info" else logging.WARNING, "%s", text)
 
 
-def _ending(error: BaseException | None) -> tuple[str, str]:
+def _ending(error: BaseException | None) -> Ending:
     if error is None:
         return "finished", ""
     if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):

@@ -11,7 +11,7 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Spec
 from epochq.controller.policy import Policy
 from epochq.controller.settings import suggest
-from epochq.telemetry.topics import MAX_MAP_SIDE, MAX_SENSORS
+from epochq.telemetry.messages import MAX_MAP_SIDE, MAX_SENSORS
 
 _Plane = tuple[NDArray[np.intp], dict[str, Any]]
 """The state in each cell, top row first, and the fields that say what the cells mean."""

@@ -6,6 +6,7 @@ stdout: lines of `EVENT TEXT`.
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _FIRST_CONNECTION_S = 0.5
 _NICENESS = 10
+_PROGRESS = ("time", "episodes", "steps", "dropped")
 
 
 def tell(event: str, text: str = "") -> None:
@@ -48,43 +50,39 @@ def _give_way() -> None:
 
 
 class Relay:
-    def __init__(self, identity: dict[str, Any]) -> None:
-        self._identity = identity
-        self._status = {"state": "opening", "reason": "", "episodes": 0, "steps": 0, "dropped": 0}
+    """Passes messages on as the JSON that they came in: their types would take too long to import."""
+
+    def __init__(self, status: dict[str, Any]) -> None:
+        self._status, self._name, self._run = status, status["name"], status["run"]
         self._parent = os.getppid()
         self._publisher: Publisher | None = None
         self._site: Site | None = None
 
-    async def serve(self, url: str, watch: tuple[str, int | None] | None) -> None:
-        name, run = self._identity["name"], self._identity["run"]
-        if watch:
+    async def serve(self, url: str, page: tuple[str, int | None] | None) -> None:
+        if page:
             from epochq.monitor.fleet import Fleet
             from epochq.monitor.web import Site
 
-            self._site = Site(Fleet(), lambda _: tell("stop", "stopped from the web page"), *watch)
+            self._site = Site(Fleet(), lambda _: tell("stop", "stopped from the web page"), *page)
             tell("port", str(self._site.port))
             tell("info", f"watch this run at {self._site.url}")
         if url:
-            will = {"state": "offline", "reason": "the broker lost its connection to the controller"}
-            self._publisher = Publisher(
-                parse_address(url), name, run, json.dumps(will | self._identity), tell
-            )
+            will = {key: value for key, value in self._status.items() if key not in _PROGRESS}
+            will |= {"state": "offline", "reason": "the broker lost its connection to the controller"}
+            self._publisher = Publisher(parse_address(url), self._name, self._run, json.dumps(will), tell)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
         tell("ready")
-        if self._identity["clock"] == "real":
+        if self._status["clock"] == "real":
             _give_way()
         await self._follow()
-        if self._site:
-            self._site.fleet.receive(name, "status", self._payload("status", self._status).encode())
-        await asyncio.gather(
-            *([self._site.close()] if self._site else []),
-            *(
-                [self._publisher.finish(lambda: self._payload("status", self._status))]
-                if self._publisher
-                else []
-            ),
-        )
+        last_word = functools.partial(self._payload, "status", self._status)
+        async with asyncio.TaskGroup() as ending:
+            if self._site:
+                self._site.fleet.receive(self._name, "status", last_word().encode())
+                ending.create_task(self._site.close())
+            if self._publisher:
+                ending.create_task(self._publisher.finish(last_word))
 
     async def _follow(self) -> None:
         """Pass reports on until `_status` is final."""
@@ -115,14 +113,13 @@ class Relay:
         if self._publisher:
             self._publisher.put(kind, payload)
         if self._site:
-            self._site.fleet.receive(self._identity["name"], kind, payload.encode())
+            self._site.fleet.receive(self._name, kind, payload.encode())
 
     def _payload(self, kind: str, fields: dict[str, Any]) -> str:
-        message = {"run": self._identity["run"], "time": round(time.time(), 3)} | fields
+        message = fields | {"run": self._run, "time": fields["time"] or round(time.time(), 3)}
         publisher = self._publisher
-        if kind == "status":
-            message |= self._identity
-            message["dropped"] += publisher.outbox.dropped if publisher else 0
+        if kind == "status" and publisher:
+            message["dropped"] += publisher.outbox.dropped
         elif kind == "health" and publisher:
             message["telemetry"] = {"reconnects": publisher.reconnects, "ignored_commands": publisher.ignored}
         return json.dumps(message, separators=(",", ":"))
@@ -134,7 +131,7 @@ async def main() -> None:
     if line := sys.stdin.buffer.readline():
         orders = parsed(line)
         try:
-            await Relay(orders["identity"]).serve(orders["url"], orders["watch"])
+            await Relay(orders["status"]).serve(orders["url"], orders["page"])
         except BadInput as refusal:
             tell("refused", str(refusal))
     os._exit(0)  # a thread may be stuck on the pipe or in a connect, and must not be waited for

@@ -6,15 +6,17 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-_ENCODER = json.JSONEncoder(default=float, check_circular=False)  # float, for numpy's scalars
+from epochq.telemetry.messages import KINDS, Message, fields
+
+_ENCODER = json.JSONEncoder(default=fields, check_circular=False)
 
 
-def line(value: object) -> bytes:
-    return _ENCODER.encode(value).encode() + b"\n"
+def line(report: Iterable[Message]) -> bytes:
+    return _ENCODER.encode([(KINDS[type(message)], message) for message in report]).encode() + b"\n"
 
 
 class Sidecar:
@@ -34,7 +36,7 @@ class Sidecar:
         )
         self._listener = threading.Thread(target=self._listen, args=[hear], name="epochq-stop", daemon=True)
         self._listener.start()
-        self.send(line(orders))
+        self.send(_ENCODER.encode(orders).encode() + b"\n")
 
     def send(self, lines: bytes) -> None:
         """Blocks while the relay is frozen, so the loop's thread must not call it."""

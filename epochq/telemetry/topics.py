@@ -2,8 +2,6 @@
 
 import json
 
-VERSION = 1
-
 RETAINED = ("status", "timing", "health", "curve", "map")
 """Only the newest of each matters."""
 STREAMED = ("episode", "sweep", "sample")
@@ -20,11 +18,6 @@ SILENT_AFTER_S = 3.0
 
 LARGEST_MESSAGE = 256 * 1024
 LARGEST_COMMAND = 1024
-MAX_SENSORS = 32
-MAX_ACTION_NAMES = 64
-MAX_COUNTERS = 64
-MAX_CURVE_POINTS = 256
-MAX_MAP_SIDE = 64
 
 
 def topic(name: str, kind: str) -> str:

@@ -43,7 +43,7 @@ function draw() {
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const box = frame(map, width, height);
-  const known = map.values.filter((value, at) => value != null && !"#GX".includes(map.cells[at] ?? "."));
+  const known = map.values.filter((value, at) => value != null && !"#GX".includes(map.cells?.[at] ?? "."));
   const [low, high] = [Math.min(...known), Math.max(...known)];
   const [wall, blank, ink] = [colour("wall"), colour("page"), colour("ink")];
   const gap = Math.min(box.across, box.down) > 14 ? 1 : 0;
@@ -51,7 +51,7 @@ function draw() {
 
   map.values.forEach((value, at) => {
     const [x, y] = corner(box, map, at);
-    const cell = map.cells[at];
+    const cell = map.cells?.[at];
     const share = (value - low) / (high - low) || 0;
     const empty = value == null || "#GX".includes(cell ?? ".");
     pen.fillStyle = cell === "#" ? wall : empty ? blank : byPolicy ? actionColour(map.actions[at]) : shade(share);
@@ -82,7 +82,7 @@ function frame(map, width, height) {
 const corner = (box, map, at) => [box.left + (at % map.columns) * box.across, box.top + Math.floor(at / map.columns) * box.down];
 
 function cellOf(map, readings) {
-  if (!map.x) return map.stride === 1 ? readings.state : null;
+  if (!map.x) return map.stride > 1 ? null : readings.state;
   const bin = (axis) => (axis ? axis.edges.filter((edge) => edge <= readings[axis.name]).length : 0);
   return (map.rows - 1 - bin(map.y)) * map.columns + bin(map.x);
 }
@@ -137,7 +137,7 @@ function key(map, actions, [low, high]) {
     ? used.flatMap((action) => [swatch(actionColour(action)), make("span", "", actions[action] ?? `action ${action}`)])
     : [make("span", "", number(low)), ramp, make("span", "", number(high))];
   $("map-key").replaceChildren(...parts);
-  const held = Object.entries(map.held).map(([name, value]) => `${name} = ${number(value)}`).join(", ");
+  const held = Object.entries(map.held ?? {}).map(([name, value]) => `${name} = ${number(value)}`).join(", ");
   const thinned = map.stride > 1 ? `1 in ${number(map.stride)} ${map.cells ? "rows and columns" : "states"}` : "";
   write($("map-held"), held ? `at ${held}` : thinned || (map.x || map.cells ? "" : "states in reading order"));
 }

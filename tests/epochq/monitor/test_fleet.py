@@ -9,7 +9,7 @@ from rich.console import Console
 
 from epochq.monitor import terminal
 from epochq.monitor.fleet import MAX_CONTROLLERS, Fleet
-from epochq.monitor.messages import MODELS, Episode, Sample
+from epochq.telemetry.messages import KINDS, Episode, Sample
 from tests.watching import status
 
 GOOD = {
@@ -107,8 +107,10 @@ def test_a_malformed_message_is_counted_and_changes_nothing(payload):
 @given(st.data())
 def test_no_value_in_any_field_breaks_the_views(data):
     fleet = filled(clock=float)
-    for kind, model in MODELS.items():
-        send(fleet, kind, **{data.draw(st.sampled_from(list(model.model_fields))): data.draw(ANYTHING)})
+    for model, kind in KINDS.items():
+        send(
+            fleet, kind, **{data.draw(st.sampled_from(list(model.__dataclass_fields__))): data.draw(ANYTHING)}
+        )
     assert "rig" in drawn(fleet)
     json.dumps(fleet.shown()[0].summary(), allow_nan=False)
 

@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from epochq.controller.errors import BadInput
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Sensor, Spec
 from epochq.controller.policy import Policy
-from epochq.monitor.messages import Map
 from epochq.telemetry import outbox, reports, telemetry_observer
-from epochq.telemetry.curve import Curve
+from epochq.telemetry.curve import LearningCurve
+from epochq.telemetry.messages import MAX_CURVE_POINTS, Map, Status
 from epochq.telemetry.picture import chosen_axes, picture
-from epochq.telemetry.topics import LARGEST_MESSAGE, MAX_CURVE_POINTS, is_stop
+from epochq.telemetry.sidecar import line
+from epochq.telemetry.topics import LARGEST_MESSAGE, is_stop
 from tests.runs import Counter
 
 
@@ -58,11 +60,11 @@ def test_nothing_else_is_a_stop(payload):
 
 @given(st.lists(st.integers(1, 700), min_size=1, max_size=5))
 def test_the_curve_is_the_means_of_its_episodes_however_they_arrive(arrivals):
-    curve, episodes = Curve(), []
+    curve, episodes = LearningCurve(), []
     for count in arrivals:
         episodes += [Episode(len(episodes) + at, -at, "terminated") for at in range(count)]
         curve.follow(episodes, len(episodes))
-    message = curve.message()
+    message = vars(curve.message())
     groups = [
         episodes[at : at + message["per_point"]] for at in range(0, len(episodes), message["per_point"])
     ]
@@ -84,11 +86,11 @@ def test_the_outbox_drops_the_oldest_and_counts_them():
 def test_a_flood_of_episodes_is_thinned_to_the_newest_and_counted():
     plant = Counter()
     run = Run(plant, SimpleNamespace(spec=plant.spec, seed=0, health={}))
-    reporter = reports.Reporter(run, 10)
+    reporter = reports.Reporter(run, Status(1, "opening"), 10)
     for _ in range(5000):
         run.episodes.append(Episode(1, 1.0, "terminated"))
         reporter.swept(0.0, True)
-    found = reporter.reports()
+    found = json.loads(line(reporter.report()))
     for kind in ("episode", "sweep"):
         numbers = [body["episode"] for its_kind, body in found if its_kind == kind]
         assert numbers == list(range(5001 - reports.BURST, 5001))
@@ -106,7 +108,9 @@ def test_each_cell_of_a_slice_is_the_state_that_its_axes_name(shape, data):
     policy = numbered(math.prod(shape), tuple(tuple(map(float, range(1, bins))) for bins in shape))
     typical = np.array([data.draw(st.integers(0, bins - 1)) for bins in shape], float)
     axes = data.draw(st.permutations(range(len(shape))))[:2] if data.draw(st.booleans()) else []
-    drawn = Map(run="", episode=1, **picture(Spec(actions=1, sensors=sensors), policy, axes, typical))
+    drawn = TypeAdapter(Map).validate_python(
+        {"episode": 1} | picture(Spec(actions=1, sensors=sensors), policy, axes, typical)
+    )
     row, column = data.draw(st.integers(0, drawn.rows - 1)), data.draw(st.integers(0, drawn.columns - 1))
     readings = drawn.held | {drawn.x.name: [0, *drawn.x.edges][column]}
     if drawn.y:
