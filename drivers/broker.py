@@ -1,33 +1,21 @@
 """Reaching an MQTT broker: its address, the login, verified TLS, and one line for each way that fails."""
 
-import asyncio
-import contextlib
-import logging
 import os
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
-
-import aiomqtt
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 
 from epochq.drivers.errors import BadLink, LinkError
 
-USER, PASSWORD, CA_FILE = "EPOCHQ_MQTT_USER", "EPOCHQ_MQTT_PASSWORD", "EPOCHQ_MQTT_CA"
+USER, PASSWORD = "EPOCHQ_MQTT_USER", "EPOCHQ_MQTT_PASSWORD"
+CA_FILE, CERT_FILE, KEY_FILE = "EPOCHQ_MQTT_CA", "EPOCHQ_MQTT_CERT", "EPOCHQ_MQTT_KEY"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _FORM = "mqtt://HOST:PORT/NAME or mqtts://HOST:PORT/NAME"
 _LOGIN_REFUSALS = ("Bad user name or password", "Not authorized")
-
-# aiomqtt's own messages repeat ours, and would reach stderr through logging's last resort.
-_quiet = logging.getLogger("epochq-mqtt")
-_quiet.addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -61,111 +49,31 @@ def parse_address(url: str) -> Address:
     return Address(parts.hostname, port or _PORTS[parts.scheme], parts.scheme == "mqtts", name or None)
 
 
-class Client(aiomqtt.Client):
-    """Good for one connection. Use `connect`."""
+def login() -> tuple[str | None, str | None]:
+    return _setting(USER), _setting(PASSWORD)
 
-    _connecting = _abandoned = False
 
-    def abandon(self) -> None:
-        """Close the socket without a goodbye. aiomqtt leaves it open after a failed or cancelled connect."""
-        self._abandoned = True
-        if not self._connecting:
-            self._client._sock_close()
-        for future in (self._connected, self._disconnected):
-            if future.done() and not future.cancelled():
-                future.exception()  # or asyncio reports it as never retrieved
-
-    def _client_connect(self) -> None:
-        """In a thread, which outlives a cancelled connect and may yet succeed."""
-        self._connecting, self._client.connect_timeout = True, self.timeout
+def tls_context() -> ssl.SSLContext:
+    authority, certificate, key = _setting(CA_FILE), _setting(CERT_FILE), _setting(KEY_FILE)
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError:
+        raise BadLink(f"{CA_FILE}: {authority} is not a readable certificate file") from None
+    if key and not certificate:
+        raise BadLink(f"{KEY_FILE} is set, and needs its certificate file in {CERT_FILE}")
+    if certificate:
         try:
-            super()._client_connect()
-        finally:
-            self._loop.call_soon_threadsafe(self._connect_ended)
-
-    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
-        """aiomqtt's own starts to watch the socket a moment later, even if it has closed by then."""
-
-        def write() -> None:
-            try:
-                client.loop_write()
-            except Exception as error:
-                if not self._disconnected.done():
-                    self._disconnected.set_exception(error)
-
-        def watch() -> None:
-            if sock.fileno() >= 0:
-                self._loop.add_writer(sock.fileno(), write)
-
-        self._loop.call_soon_threadsafe(watch)
-
-    def _connect_ended(self) -> None:
-        self._connecting = False
-        if self._abandoned:
-            self.abandon()
-
-
-@contextlib.asynccontextmanager
-async def connect(
-    address: Address,
-    *,
-    will: aiomqtt.Will | None = None,
-    timeout_s: float = 3.0,
-    largest: int | None = None,
-    kind: type[Client] = Client,
-    **options: Any,
-) -> AsyncIterator[Any]:
-    """A fresh, connected client of class `kind`, given aiomqtt's `options`.
-
-    With `largest`, MQTT 5 is spoken and the broker withholds packets of more bytes. If an exception leaves
-    the block there is no goodbye, so the broker sends the will; an `MqttError` becomes a `LinkError`.
-    """
-    options.setdefault("keepalive", 5)
-    if largest:
-        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        limits.MaximumPacketSize = largest
-        options |= {"protocol": aiomqtt.ProtocolVersion.V5, "properties": limits}
-    client = kind(
-        address.host,
-        address.port,
-        username=os.environ.get(USER) or None,
-        password=os.environ.get(PASSWORD) or None,
-        tls_context=_tls_context() if address.tls else None,
-        socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        will=will,
-        timeout=timeout_s,
-        logger=_quiet,
-        **options,
-    )
-    try:
-        await _enter(client, address)
-        yield client
-        with contextlib.suppress(aiomqtt.MqttError, TimeoutError):
-            async with asyncio.timeout(0.5):
-                await client.__aexit__(None, None, None)
-    except aiomqtt.MqttError:
-        raise LinkError(f"{address}: the connection to the broker was lost") from None
-    finally:
-        client.abandon()
-
-
-async def _enter(client: Client, address: Address) -> None:
-    try:
-        # A TLS handshake in aiomqtt's thread has no deadline but the keep-alive.
-        async with asyncio.timeout(client.timeout):
-            await client.__aenter__()
-    except aiomqtt.MqttCodeError as refusal:
-        if str(refusal.rc) in _LOGIN_REFUSALS:
-            advice = "check" if os.environ.get(USER) else "set"
+            context.load_cert_chain(certificate, key, password="")  # or OpenSSL would ask at the terminal
+        except OSError:
             raise BadLink(
-                f"{address}: the broker refused the login; {advice} {USER} and {PASSWORD}"
+                f"{CERT_FILE} and {KEY_FILE} must name readable PEM files: a certificate, "
+                "and its own key with no passphrase"
             ) from None
-        raise LinkError(f"{address}: the broker refused the connection: {refusal.rc}") from None
-    except (aiomqtt.MqttError, TimeoutError) as failure:
-        raise _explain(address, failure.__context__) from None
+    return context
 
 
-def _explain(address: Address, cause: BaseException | None) -> LinkError:
+def explain_failure(address: Address, cause: OSError) -> LinkError:
+    """Why the socket did not open."""
     if isinstance(cause, ssl.SSLCertVerificationError):
         return BadLink(
             f"{address}: the broker's certificate is not trusted ({cause.verify_message.rstrip('.')}); "
@@ -175,18 +83,34 @@ def _explain(address: Address, cause: BaseException | None) -> LinkError:
         return LinkError(f"{address}: the host name is unknown")
     if isinstance(cause, ConnectionRefusedError):
         return LinkError(f"{address}: no broker is listening there")
+    if isinstance(cause, ssl.SSLError) and "ALERT" in str(cause):
+        return explain_silence(address, hung_up=True)
     if isinstance(cause, ssl.SSLError | ConnectionResetError) and address.tls:
         return LinkError(f"{address}: the TLS handshake failed; is this the broker's mqtt:// port?")
-    if isinstance(cause, OSError) and cause.strerror:
+    if cause.strerror:
         return LinkError(f"{address}: cannot reach the broker: {cause.strerror}")
-    return LinkError(
-        f"{address}: the broker does not answer" + "; does it want mqtts://?" * (not address.tls)
+    return explain_silence(address, hung_up=False)
+
+
+def explain_silence(address: Address, *, hung_up: bool) -> LinkError:
+    """Why the broker did not answer the login."""
+    if not address.tls:
+        return LinkError(f"{address}: the broker does not answer; does it want mqtts://?")
+    if not hung_up:
+        return LinkError(f"{address}: the broker does not answer")
+    if _setting(CERT_FILE):
+        return BadLink(f"{address}: the broker hung up; does it trust the client certificate in {CERT_FILE}?")
+    return BadLink(
+        f"{address}: the broker hung up; if it wants a client certificate, set {CERT_FILE} and {KEY_FILE}"
     )
 
 
-def _tls_context() -> ssl.SSLContext:
-    authority = os.environ.get(CA_FILE) or None
-    try:
-        return ssl.create_default_context(cafile=authority)
-    except OSError:
-        raise BadLink(f"{CA_FILE}: {authority} is not a readable certificate file") from None
+def explain_refusal(address: Address, reason: str) -> LinkError:
+    if reason not in _LOGIN_REFUSALS:
+        return LinkError(f"{address}: the broker refused the connection: {reason}")
+    advice = "check" if _setting(USER) else "set"
+    return BadLink(f"{address}: the broker refused the login; {advice} {USER} and {PASSWORD}")
+
+
+def _setting(name: str) -> str | None:
+    return os.environ.get(name) or None

@@ -9,6 +9,10 @@ class BadLink(LinkError):
     """The link is described wrongly, or the device is not the one expected. Trying again cannot help."""
 
 
+class Denied(BadLink):
+    """The broker's access list forbids a topic. The connection is still good."""
+
+
 class Refused(LinkError):
     """The device answered, and said no."""
 

@@ -17,10 +17,22 @@ def free_port():
         return probe.getsockname()[1]
 
 
-class Broker:
-    """`with Broker() as broker`. `login` is (user, password). A client needs `environment` to get in."""
+def make_certificate(folder, name):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+    request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name}"
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([require("openssl"), *request.split(), *files], check=True, capture_output=True)
+    return certificate, key
 
-    def __init__(self, *, login=None, tls=False, nodelay=True):
+
+class Broker:
+    """`with Broker() as broker`. `login` is (user, password). A client needs `environment` to get in.
+
+    `access` holds the lines of an access list. With `certificates`, each client must show one.
+    """
+
+    def __init__(self, *, login=None, tls=False, nodelay=True, access=(), certificates=False):
         self._program = require("mosquitto")
         self._scratch = tempfile.TemporaryDirectory(prefix="broker-")
         folder = Path(self._scratch.name)
@@ -36,13 +48,15 @@ class Broker:
             subprocess.run([require("mosquitto_passwd"), "-c", "-b", passwords, *login], check=True)
             lines.append(f"password_file {passwords}")
             self.environment |= {"EPOCHQ_MQTT_USER": login[0], "EPOCHQ_MQTT_PASSWORD": login[1]}
+        if access:
+            (folder / "access").write_text("\n".join(access) + "\n")
+            lines.append(f"acl_file {folder / 'access'}")
+        if certificates:
+            certificate, key = make_certificate(folder, "client")
+            lines += ["require_certificate true", f"cafile {certificate}"]
+            self.environment |= {"EPOCHQ_MQTT_CERT": str(certificate), "EPOCHQ_MQTT_KEY": str(key)}
         if tls:
-            certificate, key = folder / "certificate.pem", folder / "key.pem"
-            request = (
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
-            )
-            files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-            subprocess.run([require("openssl"), *request.split(), *files], check=True, capture_output=True)
+            certificate, key = make_certificate(folder, "broker")
             lines += [f"certfile {certificate}", f"keyfile {key}"]
             self.environment["EPOCHQ_MQTT_CA"] = str(certificate)
         self._config = folder / "mosquitto.conf"

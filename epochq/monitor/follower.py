@@ -3,12 +3,10 @@
 import asyncio
 import dataclasses
 
-import aiomqtt
-
 from epochq.drivers.broker import Address
 from epochq.drivers.errors import BadLink, LinkError
+from epochq.drivers.mqtt_client import Message, connect
 from epochq.monitor.fleet import Fleet
-from epochq.telemetry.subscription import idle, session
 from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, STOP, STREAMED, topic
 
 _RETRY_S = 0.5
@@ -49,7 +47,7 @@ class Follower:
             await asyncio.sleep(_RETRY_S)
 
     async def _connection(self) -> None:
-        async with session(self._address, self._receive, LARGEST_MESSAGE) as client:
+        async with connect(self._address, self._receive, largest=LARGEST_MESSAGE) as client:
             # One at a time, because a broker queues only so many retained messages for a client.
             for kind in RETAINED + STREAMED:
                 await client.subscribe(topic(self._only or "+", kind))
@@ -58,14 +56,14 @@ class Follower:
             self._to_stop |= {it.name for it in self.fleet.controllers.values() if it.awaits_stop}
             while True:
                 for name in list(self._to_stop):
-                    await client.publish(topic(name, "command"), STOP, qos=1)
+                    await client.publish(Message(topic(name, "command"), STOP.encode(), qos=1))
                     self._to_stop.discard(name)
                 while self._to_forget:
                     name = self._to_forget.pop()
                     for kind in RETAINED:
-                        await client.publish(topic(name, kind), b"", retain=True)
-                await idle(client, self._wake)
+                        await client.publish(Message(topic(name, kind), b"", retain=True))
+                await client.idle(self._wake)
 
-    def _receive(self, message: aiomqtt.Message) -> None:
-        _, name, kind = message.topic.value.split("/")
+    def _receive(self, message: Message) -> None:
+        _, name, kind = message.topic.split("/")
         self.fleet.receive(name, kind, message.payload)

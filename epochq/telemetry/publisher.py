@@ -6,13 +6,10 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-import aiomqtt
-from paho.mqtt.packettypes import PacketTypes
-
+from epochq.drivers import mqtt_client
 from epochq.drivers.broker import Address
-from epochq.drivers.errors import LinkError
+from epochq.drivers.errors import Denied, LinkError
 from epochq.telemetry.outbox import Message, Outbox
-from epochq.telemetry.subscription import idle, properties, session
 from epochq.telemetry.topics import EVERYONE, LARGEST_COMMAND, RETAINED, is_stop, topic
 
 _BATCH = 10
@@ -20,8 +17,7 @@ _RETRY_S = 0.5
 _PATIENCE_S = 1.0
 _FLUSH_S = 3.0
 _COMMANDS_KEPT_S = 3600
-_RETAINED_FOR = properties(PacketTypes.PUBLISH, MessageExpiryInterval=7 * 86400)
-_WILL_RETAINED_FOR = properties(PacketTypes.WILLMESSAGE, MessageExpiryInterval=7 * 86400)
+_RETAINED_S = 7 * 86400
 
 
 class Publisher:
@@ -34,11 +30,11 @@ class Publisher:
         """Set once the first attempt to connect has an outcome."""
         self._address = dataclasses.replace(address, name=None)
         self._name, self._run, self._tell = name, run, tell
-        self._will = aiomqtt.Will(topic(name, "status"), will, 1, True, _WILL_RETAINED_FOR)
+        self._will = mqtt_client.Message(topic(name, "status"), will.encode(), 1, True, _RETAINED_S)
         self._wake = asyncio.Event()
         self._unconfirmed: list[Message] = []
         self._last_word: Callable[[], str] | None = None
-        self._delivered = self._stopping = False
+        self._delivered = self._stopping = self._denied = False
         self._progress = 0.0
         self._trouble = ""
         self._task = asyncio.create_task(self._stay_connected())
@@ -85,12 +81,19 @@ class Publisher:
 
     async def _connection(self) -> None:
         # The broker keeps the session, so a stop that is sent during an outage arrives after it.
-        options = {"identifier": f"epochq{self._run}", "will": self._will}
-        async with session(
-            self._address, self._receive, 2 * LARGEST_COMMAND, _COMMANDS_KEPT_S, **options
+        async with mqtt_client.connect(
+            self._address,
+            self._receive,
+            largest=2 * LARGEST_COMMAND,
+            will=self._will,
+            identifier=f"epochq{self._run}",
+            kept_s=_COMMANDS_KEPT_S,
         ) as client:
-            grants = await client.subscribe([(topic(name, "command"), 1) for name in (self._name, EVERYONE)])
-            if grants[0] not in (0, 1):
+            with contextlib.suppress(Denied):
+                await client.subscribe(topic(EVERYONE, "command"), 1)
+            try:
+                await client.subscribe(topic(self._name, "command"), 1)
+            except Denied:
                 self._tell(
                     "warning", "telemetry: the broker forbids the command topic, so no stop can arrive"
                 )
@@ -102,26 +105,33 @@ class Publisher:
             self.tried.set()
             while self.outbox or not self._last_word:
                 if not self.outbox:
-                    await idle(client, self._wake)
+                    await client.idle(self._wake)
                 await self._publish(client, self.outbox.take(_BATCH))
             await self._publish(client, [("status", self._last_word())])
             self._delivered = True
 
-    async def _publish(self, client: aiomqtt.Client, batch: list[Message]) -> None:
+    async def _publish(self, client: mqtt_client.Client, batch: list[Message]) -> None:
         self._unconfirmed = batch
-        sends = [
-            client.publish(topic(self._name, kind), payload, 1, True, _RETAINED_FOR)
-            if kind in RETAINED
-            else client.publish(topic(self._name, kind), payload, int(kind != "sample"))
-            for kind, payload in batch
-        ]
+        sends = [self._send(client, kind, payload) for kind, payload in batch]
         outcomes = await asyncio.gather(*sends, return_exceptions=True)
         self._unconfirmed = [message for message, failure in zip(batch, outcomes, strict=True) if failure]
         for failure in filter(None, outcomes):
             raise failure
         self._progress = time.monotonic()
 
-    def _receive(self, message: aiomqtt.Message) -> None:
+    async def _send(self, client: mqtt_client.Client, kind: str, payload: str) -> None:
+        message = mqtt_client.Message(topic(self._name, kind), payload.encode(), int(kind != "sample"))
+        if kind in RETAINED:
+            message = message._replace(retain=True, expiry_s=_RETAINED_S)
+        try:
+            await client.publish(message)
+        except Denied as denial:  # the connection is kept, because a stop may still arrive on it
+            self.outbox.dropped += 1
+            if not self._denied:
+                self._denied = True
+                self._tell("warning", f"telemetry: {denial}; check its access list")
+
+    def _receive(self, message: mqtt_client.Message) -> None:
         if message.retain or not is_stop(message.payload):
             self.ignored += 1
         elif not self._stopping:

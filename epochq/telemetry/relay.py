@@ -138,6 +138,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    # aiomqtt needs the selector loop, which is not the default on Windows.
+    # MQTT needs the selector loop, which is not the default on Windows.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(main())

@@ -12,11 +12,12 @@ import tty
 import pytest
 
 from epochq.drivers import device
-from epochq.drivers.broker import connect, parse_address
+from epochq.drivers.broker import parse_address
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.device import frame
 from epochq.drivers.link import Link
 from epochq.drivers.links import make_link
+from epochq.drivers.mqtt_client import Message, connect
 from epochq.drivers.serial_link import Descriptor
 from tests.broker import Broker
 from tests.parts import ROOT, require
@@ -111,11 +112,11 @@ async def test_the_esp32_example_over_a_broker(board, monkeypatch):
         main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, USER="me", PASSWORD="secret")
         session, topic = Conversation(make_link(broker.url("rig"))), "epochq-link/rig/device"
         async with connect(parse_address(broker.url())) as other:
-            await other.publish(topic, frame(bytes([device.ESTOP]) + bytes(10)), qos=1, retain=True)
+            await other.publish(Message(topic, frame(bytes([device.ESTOP]) + bytes(10)), qos=1, retain=True))
         with board.running(main):
             await session.open(30)
             async with connect(parse_address(broker.url())) as other:
-                await other.publish(topic, b"x" * 3_000_000, qos=1)  # far more than a board's memory
+                await other.publish(Message(topic, b"x" * 3_000_000, qos=1))  # far more than a board's memory
             session.watchdog_s = 30
             await session.sample()
             await board.drives_and_stops(session, 1.0, broker.freeze, watchdog_s=0.4)

@@ -8,11 +8,12 @@ import pytest
 import serial
 
 from epochq.drivers import device, protocol
-from epochq.drivers.broker import connect, parse_address
+from epochq.drivers.broker import parse_address
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, EmergencyStop, LinkError, Refused
 from epochq.drivers.faults import Faults
 from epochq.drivers.links import make_link
+from epochq.drivers.mqtt_client import Message, connect
 from epochq.drivers.serial_link import SerialLink
 from tests.broker import Broker
 from tests.stand import PATIENT_S, Stand, in_event_loop, until
@@ -135,7 +136,7 @@ async def test_sending_never_waits_for_a_far_end_that_is_not_reading(ends):
         for _ in range(10_000):  # the stand shares this thread, so it reads none of this
             session.link.send(bytes(2000))
         if ends.broker:
-            assert len(session.link._client._client._out_packet) <= 1
+            assert len(session.link._client._paho._out_packet) <= 1
             ends.broker.kill()
 
 
@@ -207,14 +208,14 @@ async def test_a_recorded_or_retained_episode_moves_nothing(mqtt):
             session.link.send = lambda data: (recorded.append(data), send(data))
             await session.arm()
             session.command([1.0])
-        await other.publish("epochq-link/stand/device", b"".join(recorded[:-1]), qos=1)
+        await other.publish(Message("epochq-link/stand/device", b"".join(recorded[:-1]), qos=1))
         # Even with the ticket that the device now wants:
         ticket = struct.pack("<IHI", session.welcome.boot, 1, 600_000)
         arm = protocol.request(device.ARM, 9, 1, session.welcome.time_us, ticket)
         async with mqtt.session() as session:
             await session.sample()
         await stand.__aexit__()
-        await other.publish("epochq-link/stand/device", arm, qos=1, retain=True)
+        await other.publish(Message("epochq-link/stand/device", arm, qos=1, retain=True))
         await stand.__aenter__()
         async with mqtt.session() as session:
             assert session.welcome.state == device.SAFE

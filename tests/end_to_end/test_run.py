@@ -101,4 +101,4 @@ def test_help_loads_nothing_heavy(tmp_path):
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
-    assert not loaded & {"numpy", "numba", "pydantic", "aiomqtt", "asyncio"}
+    assert not loaded & {"numpy", "numba", "pydantic", "paho", "asyncio"}
