@@ -10,6 +10,7 @@ from time import perf_counter
 import numba
 import numpy as np
 
+from benchmarks.by_hand import ByHand
 from benchmarks.report import row, section
 from epochq.controller.sweeper import Sweeper
 from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
@@ -24,7 +25,7 @@ def knowing(side):
     """A learner that has seen every transition of a grid, and has not swept yet."""
     grid = open_grid(side)
     goal, after = side * side - 1, grid._next
-    learner = EpochLearner(dataclasses.replace(grid.spec, max_steps=4 * side), EpochOptions(), 0)
+    learner = ByHand(EpochLearner(dataclasses.replace(grid.spec, max_steps=4 * side), EpochOptions(), 0))
     for state in range(goal):
         for action in range(4):
             learner.begin(state)

@@ -5,39 +5,62 @@ import operator
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from epochq.controller.errors import EpochqError, PlantFault
-from epochq.controller.plant import Observation, Spec
+from epochq.controller.plant import Action, Observation, Spec
 
 _MAX_REWARD = 1e100  # sums of such rewards stay finite
 
 
-def checker(spec: Spec) -> Callable[[Observation, float, int], Observation]:
-    """A function of (observation, reward, applied action) that returns the observation, or raises."""
-    states, actions, sensors = spec.states, frozenset(range(spec.actions)), len(spec.sensors)
+class Actions(dict[Any, Action]):
+    """Maps each action that a plant can take to itself, as a plain int or tuple. Any other is a KeyError."""
 
-    def discrete(state: Observation, reward: float, action: int) -> Observation:
+    def __init__(self, spec: Spec) -> None:
+        super().__init__({number: number for number in range(spec.actions)})
+        self._ranges = spec.actuator_ranges
+
+    def __missing__(self, values: Any) -> Action:
+        if not (isinstance(values, tuple) and 0 < len(values) == len(self._ranges)):
+            raise KeyError(values)
+        for value, (low, high) in zip(values, self._ranges):  # noqa: B905
+            if not low <= value <= high:
+                raise KeyError(values)
+        return values
+
+
+def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
+    """A function of (observation, reward) that returns the observation, or raises."""
+    states, sensors = spec.states, len(spec.sensors)
+
+    def discrete(state: Observation, reward: float) -> Observation:
         try:
-            if 0 <= operator.index(state) < states and abs(reward) < _MAX_REWARD and action in actions:
+            if 0 <= operator.index(state) < states and abs(reward) < _MAX_REWARD:
                 return state
         except TypeError:
             pass
-        raise _explain(spec, state, reward, action)
+        raise _explain(spec, state, reward)
 
-    def continuous(readings: Observation, reward: float, action: int) -> Observation:
+    def continuous(readings: Observation, reward: float) -> Observation:
         try:
             if type(readings) is np.ndarray:
                 readings = readings.tolist()
-            sound = len(readings) == sensors and math.isfinite(sum(readings))
-            if sound and abs(reward) < _MAX_REWARD and action in actions:
+            if len(readings) == sensors and math.isfinite(sum(readings)) and abs(reward) < _MAX_REWARD:
                 return readings
         except TypeError:
             pass
-        raise _explain(spec, readings, reward, action)
+        raise _explain(spec, readings, reward)
 
     return continuous if sensors else discrete
+
+
+def checked_applied(actions: Actions, applied: object) -> Action:
+    try:
+        return actions[applied]
+    except (KeyError, TypeError):
+        raise PlantFault(f"the plant applied an impossible action: {_show(applied)}") from None
 
 
 def fault_from(error: BaseException, call: str) -> EpochqError:
@@ -51,11 +74,9 @@ def fault_from(error: BaseException, call: str) -> EpochqError:
     return fault
 
 
-def _explain(spec: Spec, observation: Observation, reward: float, action: int) -> PlantFault:
+def _explain(spec: Spec, observation: Observation, reward: float) -> PlantFault:
     if not (isinstance(reward, int | float | np.number) and abs(reward) < _MAX_REWARD):
         return PlantFault(f"the plant returned an impossible reward: {_show(reward)}")
-    if action not in range(spec.actions):
-        return PlantFault(f"the plant applied an impossible action: {_show(action)}")
     wanted = (
         f"finite readings of {', '.join(sensor.name for sensor in spec.sensors)}"
         if spec.sensors

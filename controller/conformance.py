@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from epochq.controller.checks import checker
+from epochq.controller.checks import Actions, checked_applied, checker
 from epochq.controller.plant import Context, Plant, Spec
 
 
@@ -80,13 +80,13 @@ class PlantConformance(ABC):
         for action in np.random.default_rng(7).integers(plant.spec.actions, size=self.steps).tolist():
             if over:
                 await plant.stop()
-                seen.append(copy.copy(check(await plant.reset(), 0, 0)))
+                seen.append(copy.copy(check(await plant.reset(), 0)))
             plant.apply(action)
             await asyncio.sleep(plant.context.period_s if self.realtime else 0)
             step = await plant.observe()
-            observation = check(
-                step.observation, step.reward, action if step.applied is None else step.applied
-            )
+            observation = check(step.observation, step.reward)
+            if step.applied is not None:
+                checked_applied(Actions(plant.spec), step.applied)
             seen.append((copy.copy(observation), step.reward, step.terminated))
             over = step.terminated or step.truncated
         return seen

@@ -5,14 +5,15 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
-from epochq.controller.learner import check_table_size
-from epochq.controller.plant import Sensor, Spec
+from epochq.controller.plant import Floats, Sensor, Spec
 
 Edges = tuple[tuple[float, ...], ...]
 
-MAX_SENSORS = 8
+MAX_PAIRS = 20_000_000
+"""The largest table, as states times actions."""
 STATE_BUDGET = 16_000
 """Sensors that give no bins share about this many states."""
 
@@ -20,13 +21,17 @@ _FEWEST_BINS, _MOST_BINS = 4, 100
 _OPEN_REACH = 10.0  # where the bins of an unbounded sensor end
 
 
+def check_table_size(states: int, actions: int, remedy: str) -> None:
+    """Refuse a table past the limit, before anything is allocated."""
+    if states * actions > MAX_PAIRS:
+        raise BadInput(
+            f"the table would have {states:,} states x {actions:,} actions, "
+            f"past the limit of {MAX_PAIRS:,} entries; {remedy}"
+        )
+
+
 def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
     """Bins per sensor. A table that is too large is refused here, before anything is allocated."""
-    if len(spec.sensors) > MAX_SENSORS:
-        raise BadInput(
-            f"the plant has {len(spec.sensors):,} sensors, past the limit of {MAX_SENSORS}: even "
-            f"{_FEWEST_BINS} bins each make {_FEWEST_BINS}^{len(spec.sensors)} states; use fewer sensors"
-        )
     given = [sensor.bins if sensor.edges is None else len(sensor.edges) + 1 for sensor in spec.sensors]
     share = (budget / min(math.prod(filter(None, given)), budget)) ** (1 / max(given.count(None), 1))
     usual = min(max(int(share + 1e-9), _FEWEST_BINS), _MOST_BINS)
@@ -40,7 +45,7 @@ def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
 
 
 def table_edges(spec: Spec) -> Edges:
-    """Per sensor, the boundaries between its bins, as in `Policy.edges`."""
+    """Per sensor, the boundaries between its bins."""
     return tuple(map(_edges_of, spec.sensors, table_bins(spec)))
 
 
@@ -62,15 +67,14 @@ def _edges_of(sensor: Sensor, bins: int) -> tuple[float, ...]:
 
 
 class Discretizer:
-    """Numbers states exactly as `Policy.state` does. A reading out of range falls in the outer bin."""
+    """Numbers cells in C order. A reading on an edge falls in the upper bin. The outer bins have no end."""
 
     def __init__(self, edges: Edges, sensors: Sequence[Sensor] = ()) -> None:
-        """Without `sensors`, a range is taken to end one bin's width past the outer edges."""
         self.edges = edges
         self.states = math.prod(len(axis) + 1 for axis in edges)
         self.clipped = 0
-        """Readings that were out of range."""
-        ranges = [(sensor.low, sensor.high) for sensor in sensors] or map(_range_around, edges)
+        """Readings that `index` found outside the ranges of `sensors`."""
+        ranges = [(sensor.low, sensor.high) for sensor in sensors] or [(-math.inf, math.inf)] * len(edges)
         self._axes = [(axis, len(axis) + 1, *ends) for axis, ends in zip(edges, ranges, strict=True)]
 
     def index(self, readings: Sequence[float]) -> int:
@@ -82,8 +86,9 @@ class Discretizer:
                 self.clipped += 1
         return state
 
-
-def _range_around(edges: tuple[float, ...]) -> tuple[float, float]:
-    if len(edges) < 2:
-        return -math.inf, math.inf
-    return 2 * edges[0] - edges[1], 2 * edges[-1] - edges[-2]
+    def indices(self, rows: Floats) -> NDArray[np.intp]:
+        """`index` for many rows of readings at once."""
+        bins = [
+            np.searchsorted(axis, column, "right") for axis, column in zip(self.edges, rows.T, strict=True)
+        ]
+        return np.asarray(np.ravel_multi_index(bins, [len(axis) + 1 for axis in self.edges]))

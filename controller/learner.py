@@ -1,6 +1,6 @@
 """The contract between the loop and a learning algorithm.
 
-    for each episode:  sweep... -> begin -> step... -> end_episode
+    for each episode:  sweep... -> begin -> step... -> absorb -> end_episode
 
 No two of these ever run at once. `begin` and `step` are the tick: constant work, no allocation that grows,
 no I/O, no compiling.
@@ -12,16 +12,13 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
-from epochq.controller.errors import BadInput
-from epochq.controller.plant import Observation, Spec
+from epochq.controller.plant import Action, Observation, Spec
+from epochq.controller.policy import Arrays as Arrays
 from epochq.controller.policy import Policy
 from epochq.controller.settings import Settings
+from epochq.controller.ticks import Ticks
 
 Outcome = Literal["terminated", "truncated", "fault"]
-Arrays = dict[str, NDArray[Any]]
-
-MAX_PAIRS = 20_000_000
-"""The largest table, as states times actions."""
 
 
 class Learner(ABC):
@@ -38,17 +35,25 @@ class Learner(ABC):
         """Counters worth showing, such as clipped readings. Updated between episodes."""
 
     @abstractmethod
-    def begin(self, observation: Observation) -> int:
+    def begin(self, observation: Observation) -> Action:
         """Choose an episode's first action."""
 
     @abstractmethod
     def step(
-        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
-    ) -> int:
+        self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> Action:
         """Take one Q step, and choose the next action.
 
-        `action` is the one that was really applied. The loop has checked that all values are finite and
+        `action` is the `Action` that was really applied. The loop has checked that all values are finite and
         possible. With `learn` false the transition is not to be trusted: only choose.
+        """
+
+    def absorb(self, ticks: Ticks) -> None:  # noqa: B027
+        """Take in the episode's ticks, while the plant is stopped. They are lent: copy what is to be kept.
+
+        A row is a transition from the row before it, if it is `trusted` and its `step` is not 0. The first
+        row is only a starting point. An episode that outgrows the ring comes in several batches under the
+        virtual clock, each from the last row of the one before. Under the real clock, its latest ticks come.
         """
 
     def end_episode(self, outcome: Outcome) -> None:  # noqa: B027
@@ -62,9 +67,21 @@ class Learner(ABC):
         """
         return False
 
+    @property
+    def ready(self) -> bool:
+        """While this is false and there is a sweep to wait for, the plant stays stopped and is not reset.
+
+        It is read while the sweep runs in another thread.
+        """
+        return True
+
+    def diagnosis(self) -> str | None:
+        """Why it has not learned, in one line, if it can tell."""
+        return None
+
     @abstractmethod
     def policy(self) -> Policy:
-        """The best known actions, as a copy. May be slow, but must not change what the learner does next."""
+        """The best known controller, as a copy. May be slow, but must not change the learner."""
 
     def frozen(self) -> "Learner":
         """A learner that follows `policy` and never learns or explores."""
@@ -94,13 +111,14 @@ class Frozen(Learner):
         self._source = source
         self._policy = source.policy()
 
-    def begin(self, observation: Observation) -> int:
-        return int(self._policy.actions[self._policy.state(observation)])
+    def begin(self, observation: Observation) -> Action:
+        self._policy.reset()
+        return self._policy.act(observation)
 
     def step(
-        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
-    ) -> int:
-        return self.begin(observation)
+        self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> Action:
+        return self._policy.act(observation, action, learn)
 
     def policy(self) -> Policy:
         return self._policy
@@ -111,12 +129,3 @@ class Frozen(Learner):
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
         self._source.load(saved)
         self._policy = self._source.policy()
-
-
-def check_table_size(states: int, actions: int, remedy: str) -> None:
-    """Refuse a table past the limit, before anything is allocated."""
-    if states * actions > MAX_PAIRS:
-        raise BadInput(
-            f"the table would have {states:,} states x {actions:,} actions, "
-            f"past the limit of {MAX_PAIRS:,} entries; {remedy}"
-        )

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Literal
 
-from epochq.controller.checks import checker, fault_from
+from epochq.controller.checks import Actions, checked_applied, checker, fault_from
 from epochq.controller.clock import RealClock, Timing
 from epochq.controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
 from epochq.controller.learner import Learner, Outcome
-from epochq.controller.plant import Context, Observation, Plant, readings_of
+from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.sweeper import Sweeper
 from epochq.controller.ticks import NO_ACTION, TickRing
 from epochq.controller.watchdog import Watchdog
@@ -94,7 +94,9 @@ class Run:
         """False while a checkpoint would not continue as the uninterrupted run does."""
         self._min_reset_s = min_reset_s
         self._hang_s = hang_s or (max(1.0, 5 / self.spec.rate_hz) if realtime else 5.0)
-        self._ring: TickRing | None = None
+        self._ring = TickRing(self.spec)
+        self._absorbed = 0
+        self._actions = Actions(self.spec)
         self._check = checker(self.spec)
         self._call: str | None = None
         self._limit: float | None = None
@@ -108,8 +110,6 @@ class Run:
         self._sweep_s = self._reset_s = self._reward = 0.0
 
     def tick_ring(self) -> TickRing:
-        """The recent ticks. They are recorded only once somebody has asked, so ask in `started`."""
-        self._ring = self._ring or TickRing(len(readings_of(self.spec)))
         return self._ring
 
     def abort(self, reason: EpochqError) -> None:
@@ -212,17 +212,15 @@ class Run:
         observe, apply, learn = plant.observe, plant.apply, self.learner.step
         max_steps, period, number = self.spec.max_steps, self.context.period_s, len(self.episodes) + 1
         origin = time.time() - perf_counter() if clock else self.context.ticks * period
-        discrete, steps = not self.spec.sensors, 0
+        steps, record, self._absorbed = 0, ring.append, ring.count
 
         action = self.learner.begin(observation)
         self._call, self._limit = "a tick", self._hang_s
         apply(action)
         if clock:
             clock.start()
-        if ring:
-            readings = (observation,) if discrete else observation
-            now = origin + clock.woke if clock else origin
-            ring.append(now, number, 0, action, NO_ACTION, 0.0, 0.0, True, *readings)
+        now = origin + clock.woke if clock else origin
+        record(now, number, 0, action, NO_ACTION, 0.0, 0.0, True, False, observation)
         while True:
             trusted = await clock.wait() if clock else True
             step = await observe()
@@ -230,8 +228,8 @@ class Run:
                 observed = perf_counter()
                 trusted = trusted and observed - clock.woke < period
             reward, terminated = step.reward, step.terminated
-            applied = action if step.applied is None else step.applied
-            observation = check(step.observation, reward, applied)
+            applied = action if step.applied is None else checked_applied(self._actions, step.applied)
+            observation = check(step.observation, reward)
             if step.stale or not trusted:
                 trusted = False
                 self._unlearned += 1
@@ -246,11 +244,9 @@ class Run:
                 apply(action)
             if clock:
                 acted = perf_counter()
-            if ring:
-                readings = (observation,) if discrete else observation
-                now = origin + (clock.woke if clock else steps * period)
-                late = clock.woke - clock.deadline if clock else 0.0
-                ring.append(now, number, steps, action, applied, reward, late, trusted, *readings)
+            now = origin + (clock.woke if clock else steps * period)
+            late = clock.woke - clock.deadline if clock else 0.0
+            record(now, number, steps, action, applied, reward, late, trusted, terminated, observation)
             if clock:
                 clock.account(observed, learned, acted)
             if action == NO_ACTION:
@@ -259,10 +255,14 @@ class Run:
                 self._call, self.last_observation = None, observation
                 return "terminated" if terminated else "truncated"
             if not clock and steps % _TICKS_PER_PAUSE == 0:
+                if ring.count - self._absorbed + _TICKS_PER_PAUSE > ring.capacity:
+                    self.learner.absorb(ring.view(self._absorbed))
+                    self._absorbed = ring.count - 1
                 await self._pause()
 
     def _end_episode(self, outcome: Outcome) -> None:
         steps, self.steps, self.phase = self.steps, 0, "resetting"
+        self.learner.absorb(self._ring.view(self._absorbed))
         self.learner.end_episode(outcome)
         self.episodes.append(Episode(steps, float(self._reward), outcome))
         self._ticks += steps
@@ -277,7 +277,7 @@ class Run:
         self.phase = "resetting"
         await self._sweep_to_the_end()
         self.resumable = False
-        return self._check(await self._plant_call("reset", self.plant.reset, self.spec.reset_timeout_s), 0, 0)
+        return self._check(await self._plant_call("reset", self.plant.reset, self.spec.reset_timeout_s), 0)
 
     async def _reset_while_sweeping(self) -> Observation:
         self.phase = "resetting"
@@ -294,13 +294,17 @@ class Run:
                     await asyncio.sleep(0.001)
             elif self.episodes:
                 await asyncio.sleep(self._min_reset_s)
+            if sweeper.busy and not self.learner.ready:
+                log.info("the plant stays stopped until the sweep has a plan")
+                while sweeper.busy and not self.learner.ready:
+                    await asyncio.sleep(0.001)
             asked = perf_counter()
             observation = await self._plant_call("reset", self.plant.reset, self.spec.reset_timeout_s)
             self._reset_s = perf_counter() - asked
         finally:
             sweeper.halt()
         self._book_sweep(sweeper.spent_s, perf_counter() - began, sweeper.finished)
-        return self._check(observation, 0, 0)
+        return self._check(observation, 0)
 
     async def _sweep_to_the_end(self) -> None:
         began = perf_counter()

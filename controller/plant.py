@@ -11,23 +11,25 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput, PlantFault
 
-if TYPE_CHECKING:
-    from epochq.controller.policy import Policy
+MAX_SENSORS, MAX_ACTUATORS = 16, 8
 
 Floats = NDArray[np.float64]
 
 Observation = Any
 """A state number, for a plant with `states`; one float per sensor, for a plant with `sensors`."""
 
-Judge = Callable[[Floats, int], tuple[Floats, NDArray[np.bool_]]]
-"""A task's declared rules: (readings after a step, one row each; the action) -> (rewards, terminated)."""
+Action = int | tuple[float, ...]
+"""A declared action's number or, for a plant with `actuator_ranges`, a value for each actuator."""
+
+Judge = Callable[[Floats, Sequence[float]], tuple[Floats, NDArray[np.bool_]]]
+"""A task's declared rules: (readings after a step, one row each; `Spec.command`) -> (rewards, terminated)."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class Spec:
     action_names: tuple[str, ...] = ()
     action_values: tuple[tuple[float, ...], ...] = ()
     """What each action sends to the actuators, where that is known."""
+    actuator_names: tuple[str, ...] = ()
+    actuator_ranges: tuple[tuple[float, float], ...] = ()
+    """If given, the plant is smooth: besides its declared actions it takes any values within these."""
     judge: Judge | None = None
     """None for a black box, whose rewards and ends have to be learned."""
     layout: tuple[str, ...] = ()
@@ -79,6 +84,30 @@ class Spec:
             raise BadInput(f"a plant needs at least one action, not {self.actions}")
         if (self.states > 0) == bool(self.sensors):
             raise BadInput("a plant's spec needs either states or sensors, and not both")
+        if len(self.sensors) > MAX_SENSORS:
+            raise BadInput(
+                f"the plant has {len(self.sensors):,} sensors, past the limit of {MAX_SENSORS}; "
+                "use fewer sensors"
+            )
+        if len(self.actuator_ranges) > MAX_ACTUATORS:
+            raise BadInput(
+                f"the plant has {len(self.actuator_ranges):,} actuators, past the limit of {MAX_ACTUATORS}"
+            )
+        for low, high in self.actuator_ranges:
+            if not -math.inf < low < high < math.inf:
+                raise BadInput(f"an actuator's range must be finite and rise, but is {low} to {high}")
+        if self.action_values or self.actuator_ranges or self.actuator_names:
+            widths = {len(each) for each in (*self.action_values, self.actuator_ranges, self.actuator_names)}
+            if len(self.action_values) != self.actions or len(widths - {0}) != 1:
+                raise BadInput(
+                    "a plant's action_values need a row for each action, with a value per actuator"
+                )
+
+    def command(self, action: Action) -> tuple[float, ...]:
+        """What an action sends to the actuators. Where that is not known, its number stands in."""
+        if isinstance(action, tuple):
+            return action
+        return self.action_values[action] if self.action_values else (action,)
 
 
 @dataclass(slots=True)
@@ -91,8 +120,8 @@ class Step:
     """The task itself ended: nothing follows this state."""
     truncated: bool = False
     """Time ran out: the state still has a future, and learners count on it."""
-    applied: int | None = None
-    """The action that was really in force, if that may differ from the one asked for."""
+    applied: Action | None = None
+    """The action that was really in force, as `apply` was given it, if that may not be the latest."""
     stale: bool = False
     """The observation is old or the interval is unknown: act on it, but learn nothing from it."""
 
@@ -115,6 +144,14 @@ class Context:
         self.rng = np.random.default_rng([self.seed, 1])
 
 
+class Codec(NamedTuple):
+    """An adapter's translation, so that a policy can be called in the terms of the thing adapted."""
+
+    encode: Callable[[Any], Observation]
+    decode: Callable[[Any], Any]
+    """From an `Action`."""
+
+
 class Plant(ABC):
     """Something that moves. For a simulation, `Simulation` is shorter."""
 
@@ -123,6 +160,7 @@ class Plant(ABC):
     """Set before `open`."""
     health: Mapping[str, float] = MappingProxyType({})
     """Counters worth watching, such as a link's lost frames. Another thread may copy them."""
+    native: Codec | None = None
 
     async def open(self) -> None:  # noqa: B027
         """Connect, without moving anything."""
@@ -132,8 +170,8 @@ class Plant(ABC):
         """Bring the plant to a start state and return it. The sweep runs while this is awaited."""
 
     @abstractmethod
-    def apply(self, action: int) -> None:
-        """Start an action, without waiting. After `stop` and before `reset`, raise."""
+    def apply(self, action: Any) -> None:
+        """Start an `Action`, without waiting. After `stop` and before `reset`, raise."""
 
     @abstractmethod
     async def observe(self) -> Step:
@@ -146,30 +184,26 @@ class Plant(ABC):
     async def close(self) -> None:  # noqa: B027
         """Release what `open` took."""
 
-    def native(self, policy: "Policy") -> "Policy":
-        """For an adapter: the policy in the observations and actions of the thing adapted."""
-        return policy
-
 
 class Simulation(Plant):
     """A plant that is computed. Write `start` and `step`."""
 
     _live = False
-    _action = 0
+    _action: Action = 0
 
     @abstractmethod
     def start(self) -> Observation:
         """Go to a start state and return it."""
 
     @abstractmethod
-    def step(self, action: int) -> Step:
-        """Advance by one period."""
+    def step(self, action: Any) -> Step:
+        """Advance by one period, under an `Action`."""
 
     async def reset(self) -> Observation:
         self._live = True
         return self.start()
 
-    def apply(self, action: int) -> None:
+    def apply(self, action: Action) -> None:
         if not self._live:
             raise PlantFault("the plant was stepped after its episode ended; reset it first")
         self._action = action
@@ -187,3 +221,9 @@ class Simulation(Plant):
 def readings_of(spec: Spec) -> Sequence[str]:
     """The names of an observation's columns in logs and telemetry."""
     return [sensor.name for sensor in spec.sensors] or ["state"]
+
+
+def actuators_of(spec: Spec) -> Sequence[str]:
+    """The names of a command's columns. There are none if the plant does not say what its actions send."""
+    count = len(spec.action_values[0]) if spec.action_values else 0
+    return spec.actuator_names or [f"u{index}" for index in range(count)]

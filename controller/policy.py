@@ -1,39 +1,107 @@
-"""What was learned, frozen: a table of best actions that needs no compiled code."""
+"""What was learned, as a whole controller that neither learns nor explores."""
 
+import copy
 import math
 import operator
-from bisect import bisect_right
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from epochq.controller.discretizer import Discretizer, Edges
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Floats, Observation
+from epochq.controller.plant import Action, Codec, Floats, Observation
+
+Arrays = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
-    """Call it with an observation to get the best known action, with no exploration."""
+class Policy(ABC):
+    """Call it once a tick with the observation, for the best known action. It remembers what it needs."""
 
-    actions: NDArray[np.int32]
-    """The best action in each state."""
-    values: Floats
-    """The discounted reward expected from each state; NaN where nothing is known."""
-    edges: tuple[tuple[float, ...], ...] = ()
-    """Per sensor, the boundaries between bins. A reading on one falls in the upper bin.
-    States are numbered in C order. Empty for a discrete plant."""
-    encode: Callable[[Observation], Observation] | None = None
-    """From the plant's own observations to the learner's, as for a Gymnasium space."""
-    decode: Callable[[int], object] | None = None
-    """From an action's number to the plant's own action."""
+    kind: ClassVar[str] = ""
+    """Its name in checkpoints, for the classes listed in store/policies.py."""
 
-    def __call__(self, observation: Observation) -> object:
-        if self.encode:
-            observation = self.encode(observation)
-        action = int(self.actions[self.state(observation)])
-        return self.decode(action) if self.decode else action
+    _commands: Sequence[Sequence[float]] = ()
+    _codec: Codec | None = None
+
+    def __call__(self, observation: Observation) -> Any:
+        action = self.act(self._codec.encode(observation) if self._codec else observation)
+        if self._codec:
+            return self._codec.decode(action)
+        return tuple(self._commands[action]) if self._commands and not isinstance(action, tuple) else action
+
+    @abstractmethod
+    def act(self, observation: Observation, applied: Action | None = None, trusted: bool = True) -> Action:
+        """One tick, in the learner's terms: states and declared actions are numbered from 0.
+
+        `applied` was in force since the last tick; None stands for the action last returned. With `trusted`
+        false that interval spanned a stall or a stale sample.
+        """
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget earlier ticks, as at the start of an episode."""
+
+    @property
+    def learned(self) -> bool:
+        """False if its actions are arbitrary, so that it must not drive anything."""
+        return True
+
+    def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+        """The action and the value at each observation, each from a fresh start. It changes nothing.
+
+        Observations are state numbers, or rows of readings. Actions are numbers, or rows of actuator values.
+        A value is the discounted reward expected, or NaN where nothing is known.
+        """
+        twin, actions = copy.deepcopy(self), []
+        for observation in observations.tolist():
+            twin.reset()
+            actions.append(twin.act(observation))
+        return np.array(actions), np.full(len(actions), np.nan)
+
+    def arrays(self) -> Arrays:
+        """What `from_arrays` needs. No object arrays."""
+        return {}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """Only a class with a `kind` is ever asked."""
+        raise NotImplementedError
+
+    def adapted(self, commands: Sequence[Sequence[float]] = (), codec: Codec | None = None) -> Self:
+        """A copy whose call speaks the plant's terms: by its `codec`, or in each action's `commands`."""
+        twin = copy.copy(self)
+        vars(twin).update(_commands=commands, _codec=codec)
+        return twin
+
+
+class TablePolicy(Policy):
+    """A table of best actions. It has no memory, and needs no compiled code."""
+
+    kind = "table"
+
+    def __init__(self, actions: NDArray[np.int32], values: Floats, edges: Edges = ()) -> None:
+        self.actions = actions
+        """The best action in each state."""
+        self.values = values
+        """The discounted reward expected from each state; NaN where nothing is known."""
+        self.edges = edges
+        """Per sensor, the boundaries between bins. Empty for a discrete plant."""
+        self._bins = Discretizer(edges)
+
+    def act(self, observation: Observation, applied: Action | None = None, trusted: bool = True) -> int:
+        return int(self.actions[self.state(observation)])
+
+    @property
+    def learned(self) -> bool:
+        # A table that no reward has reached is all zeros, whose first is taken for the best.
+        return bool(np.any(self.actions) or np.nan_to_num(self.values).any())
+
+    def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+        states = self._bins.indices(observations) if self.edges else observations
+        return self.actions[states], self.values[states]
 
     def state(self, observation: Observation) -> int:
         """The row of the table that an observation falls in."""
@@ -44,7 +112,17 @@ class Policy:
             return state
         if len(observation) != len(self.edges) or any(map(math.isnan, observation)):
             raise BadInput(f"the policy needs {len(self.edges)} readings and no NaN, not {observation}")
-        state = 0
-        for reading, edges in zip(observation, self.edges, strict=True):
-            state = state * (len(edges) + 1) + bisect_right(edges, float(reading))
-        return state
+        return self._bins.index([float(reading) for reading in observation])
+
+    def arrays(self) -> Arrays:
+        return {
+            "actions": self.actions,
+            "values": self.values,
+            "edges": np.array([edge for axis in self.edges for edge in axis], float),
+            "edge_counts": np.array([len(axis) for axis in self.edges], np.int64),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        edges, cuts = arrays["edges"].tolist(), accumulate(arrays["edge_counts"].tolist(), initial=0)
+        return cls(arrays["actions"], arrays["values"], tuple(tuple(edges[a:b]) for a, b in pairwise(cuts)))

@@ -1,52 +1,112 @@
-"""The ring of recent ticks: the loop appends to it, and logs and telemetry read it from elsewhere."""
+"""The one record of what happened. The loop appends to a ring, which learners, logs and telemetry read."""
 
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-CAPACITY = 1 << 16
+from epochq.controller.plant import Action, Observation, Spec, actuators_of, readings_of
+
+Ticks = NDArray[Any]
+"""Rows of `tick_dtype`."""
+
 NO_ACTION = -1
+BY_VALUE = -2
+"""In place of an action's number, where actuator values were given."""
+
+MIN_CAPACITY = 1 << 16
+_MAX_BYTES = 1 << 26
+
+HEAD = [
+    ("time", "<f8"),  # UNIX seconds; under the virtual clock, plant seconds since the run began
+    ("episode", "<u4"),  # from 1
+    ("step", "<u4"),  # 0 is the start state
+    ("action", "<i4"),  # NO_ACTION on an episode's last row
+    ("applied", "<i4"),  # the action that led here; NO_ACTION on an episode's first row
+    ("reward", "<f8"),
+    ("lateness", "<f4"),  # seconds
+    ("trusted", "?"),  # false if the step to here spanned a stall or a stale sample
+    ("terminated", "?"),
+]
+"""The fields that are the same for every plant."""
 
 
-def tick_dtype(readings: int) -> np.dtype[np.void]:
+def tick_dtype(readings: int, actuators: int) -> np.dtype[np.void]:
     """A row holds an observation, the reward that came with it, and the action then chosen."""
     return np.dtype(
         [
-            ("time", "<f8"),  # UNIX seconds; under the virtual clock, plant seconds since the run began
-            ("episode", "<u4"),  # from 1
-            ("step", "<u4"),  # 0 is the start state
-            ("action", "<i4"),  # NO_ACTION on an episode's last row
-            ("applied", "<i4"),  # the action that led here; NO_ACTION on an episode's first row
-            ("reward", "<f8"),
-            ("lateness", "<f4"),  # seconds
-            ("trusted", "?"),  # false if the step to here spanned a stall or a stale sample
-            ("readings", "<f8", (readings,)),
+            *HEAD,
+            ("readings", "<f8", (readings,)),  # a discrete plant has one, its state
+            ("command", "<f8", (actuators,)),  # the values of `action`; zeros for NO_ACTION
+            ("applied_command", "<f8", (actuators,)),  # and of `applied`
         ]
     )
 
 
 class TickRing:
-    """One writer, any number of readers, no lock: a reader that falls behind loses the oldest rows."""
+    """One writer, any number of readers, no lock: a reader that falls behind loses the oldest rows.
 
-    def __init__(self, readings: int) -> None:
-        self.dtype = tick_dtype(readings)
+    It has room for the plant's longest episode, up to 64 MB.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self.dtype = tick_dtype(len(readings_of(spec)), len(actuators_of(spec)))
+        self.capacity = max(MIN_CAPACITY, min(spec.max_steps + 1, _MAX_BYTES // self.dtype.itemsize))
         self.count = 0
         """Rows ever appended."""
-        self._memory = bytearray(CAPACITY * self.dtype.itemsize)
-        self._size = self.dtype.itemsize
-        self._pack = struct.Struct(f"<dIIiidf?{readings}d").pack_into
+        self._memory = bytearray(self.capacity * self.dtype.itemsize)
+        self._rows = np.frombuffer(self._memory, self.dtype)
+        self.append = self._appender(spec)
+        """Takes the fields of `HEAD`, in order, and the observation. Either action may be a tuple."""
 
-    def append(self, *fields: float) -> None:
-        self._pack(self._memory, self.count % CAPACITY * self._size, *fields)
-        self.count += 1
-
-    def since(self, position: int) -> tuple[NDArray[Any], int]:
-        """A copy of the rows from `position` on that are still held, and the position to ask for next."""
+    def since(self, position: int) -> tuple[Ticks, int]:
+        """For any thread: a copy of the rows from `position` on that are still held, and where they end."""
         end = self.count
         # Half the ring is margin, against the writer coming round while the rows are copied.
-        start = max(position, end - CAPACITY // 2, 0)
-        first, last = start % CAPACITY * self._size, end % CAPACITY * self._size
-        data = self._memory[first:last] if first <= last else self._memory[first:] + self._memory[:last]
-        return np.frombuffer(data, self.dtype), end
+        return self._between(max(position, end - self.capacity // 2, 0), end).copy(), end
+
+    def view(self, position: int) -> Ticks:
+        """For the writer's thread: the rows from `position` on that are still held, until its next append."""
+        return self._between(max(position, self.count - self.capacity), self.count)
+
+    def _between(self, start: int, end: int) -> Ticks:
+        first = start % self.capacity
+        last = first + end - start
+        if last <= self.capacity:
+            return self._rows[first:last]
+        return np.concatenate([self._rows[first:], self._rows[: last - self.capacity]])
+
+    def _appender(self, spec: Spec) -> Callable[..., None]:
+        memory, size, capacity = self._memory, self.dtype.itemsize, self.capacity
+        actuators, discrete = len(actuators_of(spec)), not spec.sensors
+        pack = struct.Struct(f"<dIIiidf??{len(readings_of(spec)) + 2 * actuators}d").pack_into
+        commands = [*(spec.action_values or [()] * spec.actions), (0.0,) * actuators]  # the last is NO_ACTION
+
+        def append(
+            time: float, episode: int, step: int, action: Action, applied: Action, reward: float,
+            lateness: float, trusted: bool, terminated: bool, seen: Observation,
+        ) -> None:  # fmt: skip
+            action, command = (BY_VALUE, action) if isinstance(action, tuple) else (action, commands[action])
+            applied, last = (
+                (BY_VALUE, applied) if isinstance(applied, tuple) else (applied, commands[applied])
+            )
+            pack(
+                memory, self.count % capacity * size, time, episode, step, action, applied, reward,
+                lateness, trusted, terminated, *((seen,) if discrete else seen), *command, *last,
+            )  # fmt: skip
+            self.count += 1
+
+        # A grid's whole tick takes about 1 µs, so it would notice even empty commands.
+        def append_state(
+            time: float, episode: int, step: int, action: int, applied: int, reward: float,
+            lateness: float, trusted: bool, terminated: bool, state: int,
+        ) -> None:  # fmt: skip
+            pack(
+                memory, self.count % capacity * size, time, episode, step, action, applied, reward,
+                lateness, trusted, terminated, state,
+            )  # fmt: skip
+            self.count += 1
+
+        return append_state if discrete and not actuators else append

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from epochq.controller.plant import Spec as Spec
     from epochq.controller.plant import Step as Step
     from epochq.controller.policy import Policy as Policy
+    from epochq.controller.policy import TablePolicy as TablePolicy
     from epochq.controller.settings import Settings as Settings
     from epochq.controller.tabular.table import TableLearner as TableLearner
     from epochq.experiments.comparison import Comparison as Comparison
@@ -40,7 +41,7 @@ _HOMES = {
     "epochq.controller.learner": ["Learner"],
     "epochq.controller.loop": ["Episode"],
     "epochq.controller.plant": ["Plant", "Sensor", "Simulation", "Spec", "Step"],
-    "epochq.controller.policy": ["Policy"],
+    "epochq.controller.policy": ["Policy", "TablePolicy"],
     "epochq.controller.settings": ["Settings"],
     "epochq.controller.tabular.table": ["TableLearner"],
     "epochq.experiments.comparison": ["Comparison", "compare"],

@@ -50,7 +50,9 @@ class Result:
     @functools.cached_property
     def policy(self) -> Policy:
         """Call it with an observation for the best known action, with no exploration."""
-        return self._run.plant.native(self._run.learner.policy())
+        spec = self._run.spec
+        commands = spec.action_values if spec.actuator_ranges else ()
+        return self._run.learner.policy().adapted(commands, self._run.plant.native)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,7 @@
 """A grid world: walk from a start to a goal."""
 
 import re
+from typing import cast
 
 import numpy as np
 from pydantic import Field
@@ -57,9 +58,10 @@ class Grid(Simulation):
 
     def route(self, policy: Policy) -> tuple[list[str], int | None]:
         """The map with the policy's way from the first start, and its length if it reaches a goal."""
+        policy.reset()
         cells, state, steps = list(self._cells), self._starts[0], 0
         while cells[state] not in _ARROWS and cells[state] not in self._endings:
-            action = int(policy.actions[state])
+            action = cast(int, policy.act(state))
             cells[state] = _ARROWS[action]
             state, steps = self._next[state * 4 + action], steps + 1
         cells[self._starts[0]] = START

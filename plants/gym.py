@@ -1,6 +1,5 @@
 """A Gymnasium environment as a plant."""
 
-import dataclasses
 import itertools
 import math
 import warnings
@@ -13,8 +12,7 @@ from gymnasium import spaces
 from pydantic import Field
 
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Observation, Sensor, Simulation, Spec, Step
-from epochq.controller.policy import Policy
+from epochq.controller.plant import Codec, Observation, Sensor, Simulation, Spec, Step
 from epochq.controller.settings import Settings
 
 _MAX_ACTIONS = 4096
@@ -43,6 +41,7 @@ class GymPlant(Simulation):
             self.encode = lambda observation: np.ravel(observation).tolist()
         else:
             states, self.encode = _numbering(env.observation_space)
+        self.native = Codec(self.encode, self.decode)
         self.spec = Spec(
             actions=len(self._actions),
             states=states,
@@ -65,9 +64,6 @@ class GymPlant(Simulation):
     def decode(self, action: int) -> Any:
         chosen = self._actions[action]
         return chosen.copy() if isinstance(chosen, np.ndarray) else chosen
-
-    def native(self, policy: Policy) -> Policy:
-        return dataclasses.replace(policy, encode=self.encode, decode=self.decode)
 
     def start(self) -> Observation:
         context = self.context

@@ -3,8 +3,8 @@
 import re
 from collections import deque
 
+from epochq.controller.discretizer import check_table_size
 from epochq.controller.errors import BadInput
-from epochq.controller.learner import check_table_size
 
 Layout = tuple[str, ...]
 

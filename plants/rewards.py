@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,15 @@ from epochq.controller.errors import BadInput, PlantFault
 from epochq.controller.plant import Sensor
 from epochq.plants.regions import Readings, Region
 
-Rule = Callable[[Readings, int], tuple[Any, Any]]
-"""(readings after a step, the action) -> (reward, whether the episode ends)."""
+Rule = Callable[[Readings, Sequence[float]], tuple[Any, Any]]
+"""(readings after a step, the actuators' values) -> (reward, whether the episode ends)."""
 
 _PROBES = 1024
 _LONG_HORIZON = 1000  # ticks: what a discount of 0.999 looks ahead
 
 
 def survive(safe: Callable[[Readings], Any], failure: float) -> Rule:
-    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+    def rule(readings: Readings, values: Sequence[float]) -> tuple[Any, Any]:
         alive = safe(readings)
         failed = alive ^ True
         return alive + failure * failed, failed
@@ -29,7 +29,7 @@ def survive(safe: Callable[[Readings], Any], failure: float) -> Rule:
 
 
 def reach(safe: Callable[[Readings], Any], failure: float, goal: Region) -> Rule:
-    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+    def rule(readings: Readings, values: Sequence[float]) -> tuple[Any, Any]:
         alive = safe(readings)
         failed, arrived = alive ^ True, alive & goal.holds(readings)
         return arrived + failure * failed, arrived | failed
@@ -38,7 +38,7 @@ def reach(safe: Callable[[Readings], Any], failure: float, goal: Region) -> Rule
 
 
 def stay(safe: Callable[[Readings], Any], failure: float, target: Region) -> Rule:
-    def rule(readings: Readings, action: int) -> tuple[Any, Any]:
+    def rule(readings: Readings, values: Sequence[float]) -> tuple[Any, Any]:
         alive = safe(readings)
         failed = alive ^ True
         return alive / (1 + target.gap_squared(readings)) + failure * failed, failed
@@ -59,7 +59,8 @@ class FunctionRule:
         self,
         function: Callable[..., Any],
         sensors: Sequence[Sensor],
-        actuators: Sequence[Mapping[str, float]],
+        actuators: Sequence[str],
+        action_values: Sequence[Sequence[float]],
         safe: Callable[[Readings], Any],
         failure: float | None,
         max_steps: int,
@@ -67,39 +68,39 @@ class FunctionRule:
         self._function, self._actuators, self._safe, self._failure = function, actuators, safe, failure
         self._names = [sensor.name for sensor in sensors]
         try:
-            worst = self._worst_tick(sensors)
+            worst = self._worst_tick(sensors, action_values)
         except PlantFault as fault:
             raise BadInput(str(fault)) from fault
         # Where living costs reward, an early end would be a relief. So it costs a whole bad episode.
         self._forfeit = worst * max(max_steps, _LONG_HORIZON)
 
-    def __call__(self, readings: Readings, action: int) -> tuple[Any, Any]:
+    def __call__(self, readings: Readings, values: Sequence[float]) -> tuple[Any, Any]:
         if isinstance(readings, np.ndarray) and readings.ndim == 2:
-            verdicts = np.array([self(row, action) for row in readings.T.tolist()]).reshape(-1, 2)
+            verdicts = np.array([self(row, values) for row in readings.T.tolist()]).reshape(-1, 2)
             return verdicts[:, 0], verdicts[:, 1]
         if self._safe(readings):
-            return self._ask(readings, action)
+            return self._ask(readings, values)
         if self._failure is not None:
             return self._failure, True
-        reward, done = self._ask(readings, action)
+        reward, done = self._ask(readings, values)
         return (reward if done else reward + self._forfeit), True
 
-    def _worst_tick(self, sensors: Sequence[Sensor]) -> float:
+    def _worst_tick(self, sensors: Sequence[Sensor], commands: Sequence[Sequence[float]]) -> float:
         """Try the function all over the ranges, which also finds its mistakes before anything moves."""
         lows = [s.low if math.isfinite(s.low) else min(-1.0, s.high - 1) for s in sensors]
         highs = [s.high if math.isfinite(s.high) else max(1.0, s.low + 1) for s in sensors]
         points = np.random.default_rng(0).uniform(lows, highs, (_PROBES, len(sensors))).tolist()
-        verdicts = [self._ask(point, n % len(self._actuators)) for n, point in enumerate(points)]
+        verdicts = [self._ask(point, commands[n % len(commands)]) for n, point in enumerate(points)]
         return min([0.0, *(reward for reward, done in verdicts if not done)])
 
-    def _ask(self, readings: Sequence[float], action: int) -> tuple[float, bool]:
+    def _ask(self, readings: Sequence[float], values: Sequence[float]) -> tuple[float, bool]:
         try:
             verdict = self._function(
-                dict(zip(self._names, readings, strict=True)), dict(self._actuators[action])
+                dict(zip(self._names, readings, strict=True)), dict(zip(self._actuators, values, strict=True))
             )
         except Exception as error:
             cause = cause_of(error)
-            call = f"sensors {', '.join(self._names)} and actuators {', '.join(self._actuators[0])}"
+            call = f"sensors {', '.join(self._names)} and actuators {', '.join(self._actuators)}"
             raise PlantFault(f"task.reward: {cause}; the function gets two dicts, of {call}") from error
         try:
             reward, done = verdict if isinstance(verdict, tuple) else (verdict, False)

@@ -115,7 +115,7 @@ class Robot(Plant):
             raise EpisodeFault(f"a sensor failed: {self.task.hazard(readings)}")
         step.observation, step.applied, step.stale = readings, pacer.applied, not pacer.sound
         action = self._action if pacer.applied is None else pacer.applied
-        step.reward, step.terminated = self.task.judge(readings, action)
+        step.reward, step.terminated = self.task.judge(readings, self.spec.command(action))
         if step.terminated:
             self._pacer = None
             self.session.send(device.STOP)  # before the learner has its turn

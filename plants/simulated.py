@@ -38,5 +38,5 @@ class SimulatedPlant(Simulation):
             values = self._on_the_way.popleft()
         physics.advance(values, self._dt)
         step.observation = readings = physics.read()
-        step.reward, step.terminated = self._judge(readings, action)
+        step.reward, step.terminated = self._judge(readings, self._values[action])
         return step

@@ -22,8 +22,8 @@ _REGION_OF = {"survive": None, "reach": "goal", "stay": "target"}
 class Task:
     """Made from a config's [task] table. A reward function's file is looked for in `folder`."""
 
-    judge: Callable[[Sequence[float], int], tuple[float, bool]]
-    """For the tick: (the readings after a step, its action) -> (reward, terminated)."""
+    judge: Callable[[Sequence[float], Sequence[float]], tuple[float, bool]]
+    """For the tick: (the readings after a step, the actuators' values) -> (reward, terminated)."""
 
     def __init__(self, table: Mapping[str, Any], folder: Path = Path()) -> None:
         self.table = fields = parse(TaskTable, table, "task")
@@ -50,6 +50,7 @@ class Task:
             max_steps=self.max_steps,
             action_names=self.action_names,
             action_values=self.action_values,
+            actuator_names=tuple(self.actuators),
             judge=self._judge_rows,
         )
 
@@ -70,8 +71,8 @@ class Task:
             return self._start.explain(readings)
         return "it is at the goal already" if self._goal and self._goal.holds(readings) else None
 
-    def _judge_rows(self, readings: Floats, action: int) -> tuple[Floats, NDArray[np.bool_]]:
-        reward, ended = self._rule(readings.T, action)
+    def _judge_rows(self, readings: Floats, values: Sequence[float]) -> tuple[Floats, NDArray[np.bool_]]:
+        reward, ended = self._rule(readings.T, values)
         return np.full(len(readings), reward, np.float64), np.full(len(readings), ended, np.bool_)
 
     def _make_rule(self, folder: Path) -> rewards.Rule:
@@ -99,8 +100,9 @@ class Task:
             function: Any = load_object(kind, folder)
         except BadInput as error:
             raise BadInput(f"task.reward: {error}") from error
-        actuators = [dict(zip(self.actuators, values, strict=True)) for values in self.action_values]
-        return rewards.FunctionRule(function, self.sensors, actuators, safe, failure, self.max_steps)
+        return rewards.FunctionRule(
+            function, self.sensors, self.actuators, self.action_values, safe, failure, self.max_steps
+        )
 
 
 def _outside(regions: Sequence[Region], limits: Box) -> Callable[[Readings], Any]:

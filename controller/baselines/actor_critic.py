@@ -8,7 +8,6 @@ is taken off (and its loss charged at the end), and the actor's step is divided 
 For a plant that pays 1 a tick until it fails, that gives exactly their numbers.
 """
 
-import dataclasses
 import math
 
 import numpy as np
@@ -16,11 +15,11 @@ from pydantic import Field
 
 from epochq.controller.baselines.base import KernelLearner
 from epochq.controller.baselines.traces import clear, credit, new_traces
-from epochq.controller.chance import Dice, uniform
 from epochq.controller.jit import inline, lean
 from epochq.controller.learner import Arrays
 from epochq.controller.plant import Floats, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import TablePolicy
+from epochq.controller.rng import RngState, uniform
 from epochq.controller.settings import Settings
 from epochq.controller.tabular.counts import Records
 from epochq.controller.tabular.table import best_value
@@ -56,34 +55,41 @@ class ActorCriticLearner(KernelLearner):
         # Their traces rise by (1 - decay) at a visit, and the actor's by half of that.
         actor = (alpha * (1 - options.actor_decay) / 2, options.actor_decay)
         critic = (options.beta * (1 - options.critic_decay), options.critic_decay)
-        arrays = (self.q, self.dice, self.critic, self._pay, new_traces(self.q.size), new_traces(self.states))
+        arrays = (
+            self.q,
+            self.rng_state,
+            self.critic,
+            self._pay,
+            new_traces(self.q.size),
+            new_traces(self.states),
+        )
         self.compile_tick(_tick, *arrays, options.gamma, *actor, *critic, options.cutoff)
 
     def arrays(self) -> Arrays:
         return super().arrays() | {"critic": self.critic, "pay": self._pay}
 
-    def policy(self) -> Policy:
+    def policy(self) -> TablePolicy:
         policy = super().policy()
         values = self.critic[:, 0] + self._pay["income"] / (1 - self.options.gamma)
-        return dataclasses.replace(policy, values=np.where(np.isnan(policy.values), np.nan, values))
+        return TablePolicy(policy.actions, np.where(np.isnan(policy.values), np.nan, values), policy.edges)
 
 
 @inline
-def _softmax(preferences: Floats, state: int, dice: Dice) -> int:
+def _softmax(preferences: Floats, state: int, rng: RngState) -> int:
     best, total, chosen = best_value(preferences, state), 0.0, 0
     for action in range(preferences.shape[1]):
         gap = preferences[state, action] - best
         if gap > -40.0:  # anything less is lost in rounding
             weight = math.exp(gap)
             total += weight
-            if uniform(dice) * total < weight:
+            if uniform(rng) * total < weight:
                 chosen = action
     return chosen
 
 
 @lean
 def _tick(
-    preferences: Floats, dice: Dice, critic: Floats, pays: Records,
+    preferences: Floats, rng: RngState, critic: Floats, pays: Records,
     actor_traces: Records, critic_traces: Records,
     gamma: float, alpha: float, actor_decay: float, beta: float, critic_decay: float, cutoff: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
@@ -101,4 +107,4 @@ def _tick(
     else:
         clear(actor_traces)
         clear(critic_traces)
-    return _softmax(preferences, after, dice)
+    return _softmax(preferences, after, rng)

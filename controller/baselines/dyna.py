@@ -4,10 +4,10 @@ import numpy as np
 from pydantic import Field
 
 from epochq.controller.baselines.base import KernelLearner
-from epochq.controller.chance import Dice, below, epsilon_greedy
 from epochq.controller.jit import lean
 from epochq.controller.learner import Arrays
 from epochq.controller.plant import Floats, Spec
+from epochq.controller.rng import RngState, below, epsilon_greedy
 from epochq.controller.tabular.counts import Ints, Records
 from epochq.controller.tabular.table import TableOptions, q_step, q_target
 
@@ -31,7 +31,7 @@ class DynaLearner(KernelLearner):
         self._places = np.zeros(self.q.size + 1, np.int32)
         """1 + each pair's place in the model; and last, how many places are taken."""
         rates = (options.gamma, options.beta, options.epsilon, options.planning_steps)
-        self.compile_tick(_tick, self.q, self.dice, self.model, self._places, *rates)
+        self.compile_tick(_tick, self.q, self.rng_state, self.model, self._places, *rates)
 
     def arrays(self) -> Arrays:
         return super().arrays() | {"model": self.model, "places": self._places}
@@ -39,7 +39,7 @@ class DynaLearner(KernelLearner):
 
 @lean
 def _tick(
-    q: Floats, dice: Dice, model: Records, places: Ints,
+    q: Floats, rng: RngState, model: Records, places: Ints,
     gamma: float, beta: float, epsilon: float, plans: int,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
@@ -53,7 +53,7 @@ def _tick(
         step["state"], step["action"] = state, action
         step["reward"], step["after"], step["ended"] = reward, after, terminated
         for _ in range(plans):
-            step = model[below(dice, places[-1])]
+            step = model[below(rng, places[-1])]
             target = q_target(q, step["reward"], step["after"], step["ended"], gamma)
             q_step(q, step["state"], step["action"], target, beta)
-    return epsilon_greedy(q, after, epsilon, dice)
+    return epsilon_greedy(q, after, epsilon, rng)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from epochq.controller.baselines.base import KernelLearner
-from epochq.controller.chance import Dice, epsilon_greedy
 from epochq.controller.jit import inline, lean
 from epochq.controller.learner import Outcome
 from epochq.controller.plant import Floats, Spec
+from epochq.controller.rng import RngState, epsilon_greedy
 from epochq.controller.tabular.counts import Records
 from epochq.controller.tabular.table import TableOptions, q_step, q_target
 
@@ -18,7 +18,7 @@ class QLearner(KernelLearner):
 
     def __init__(self, spec: Spec, options: TableOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
-        self.compile_tick(_q_tick, self.q, self.dice, options.gamma, options.beta, options.epsilon)
+        self.compile_tick(_q_tick, self.q, self.rng_state, options.gamma, options.beta, options.epsilon)
 
 
 class SarsaLearner(KernelLearner):
@@ -36,7 +36,7 @@ class SarsaLearner(KernelLearner):
 
     def _compile(self, options: TableOptions) -> None:
         rates = (options.gamma, options.beta, options.epsilon)
-        self.compile_tick(_sarsa_tick, self.q, self.dice, self.waiting, *rates)
+        self.compile_tick(_sarsa_tick, self.q, self.rng_state, self.waiting, *rates)
 
     def end_episode(self, outcome: Outcome) -> None:
         super().end_episode(outcome)
@@ -54,17 +54,17 @@ def wait(waiting: Records, state: int, action: int, reward: float, chosen: int, 
 
 @lean
 def _q_tick(
-    q: Floats, dice: Dice, gamma: float, beta: float, epsilon: float,
+    q: Floats, rng: RngState, gamma: float, beta: float, epsilon: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     if learn:
         q_step(q, state, action, q_target(q, reward, after, terminated, gamma), beta)
-    return epsilon_greedy(q, after, epsilon, dice)
+    return epsilon_greedy(q, after, epsilon, rng)
 
 
 @lean
 def _sarsa_tick(
-    q: Floats, dice: Dice, waiting: Records, gamma: float, beta: float, epsilon: float,
+    q: Floats, rng: RngState, waiting: Records, gamma: float, beta: float, epsilon: float,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     last = waiting[0]
@@ -72,5 +72,5 @@ def _sarsa_tick(
         q_step(q, last["state"], last["action"], last["reward"] + gamma * q[state, action], beta)
     if learn and terminated:
         q_step(q, state, action, reward, beta)
-    chosen = epsilon_greedy(q, after, epsilon, dice)
+    chosen = epsilon_greedy(q, after, epsilon, rng)
     return wait(waiting, state, action, reward, chosen, learn and not terminated)

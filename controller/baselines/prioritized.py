@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from epochq.controller.baselines.base import KernelLearner
-from epochq.controller.chance import Dice, epsilon_greedy
 from epochq.controller.jit import inline, lean
 from epochq.controller.learner import Arrays
 from epochq.controller.plant import Floats, Spec
+from epochq.controller.rng import RngState, epsilon_greedy
 from epochq.controller.tabular.counts import Ints, Records
 from epochq.controller.tabular.table import TableOptions, best_value, q_step, q_target
 
@@ -47,7 +47,7 @@ class PrioritizedLearner(KernelLearner):
         self.queue = np.zeros(self.q.size + 1, _QUEUED)
         """A binary max-heap from place 1. Place 0 holds its length, as `pair`."""
         rates = (options.gamma, options.beta, options.epsilon, options.theta, options.planning_steps)
-        self.compile_tick(_tick, self.q, self.dice, self.model, self._first_in, self.queue, *rates)
+        self.compile_tick(_tick, self.q, self.rng_state, self.model, self._first_in, self.queue, *rates)
 
     def arrays(self) -> Arrays:
         return super().arrays() | {"model": self.model, "first_in": self._first_in, "queue": self.queue}
@@ -109,7 +109,7 @@ def _pop(queue: Records, model: Records) -> int:
 
 @lean
 def _tick(
-    q: Floats, dice: Dice, model: Records, first_in: Ints, queue: Records,
+    q: Floats, rng: RngState, model: Records, first_in: Ints, queue: Records,
     gamma: float, beta: float, epsilon: float, theta: float, plans: int,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
@@ -137,4 +137,4 @@ def _tick(
                 if error > theta:
                     _push(queue, model, pair, error)
                 pair = before["next"]
-    return epsilon_greedy(q, after, epsilon, dice)
+    return epsilon_greedy(q, after, epsilon, rng)

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from epochq.controller.baselines.base import KernelLearner
 from epochq.controller.baselines.one_step import SarsaLearner, wait
-from epochq.controller.chance import Dice, epsilon_greedy
 from epochq.controller.jit import inline, lean
 from epochq.controller.plant import Floats, Spec
+from epochq.controller.rng import RngState, epsilon_greedy
 from epochq.controller.tabular.counts import Records
 from epochq.controller.tabular.table import TableOptions, best_value, q_target
 
@@ -79,7 +79,7 @@ class QLambdaLearner(KernelLearner):
     def __init__(self, spec: Spec, options: QLambdaOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
         self.traces = new_traces(self.q.size)
-        self.compile_tick(_q_lambda_tick, self.q, self.dice, self.traces, *options.rates(), options.cut)
+        self.compile_tick(_q_lambda_tick, self.q, self.rng_state, self.traces, *options.rates(), options.cut)
 
 
 class SarsaLambdaLearner(SarsaLearner):
@@ -87,12 +87,14 @@ class SarsaLambdaLearner(SarsaLearner):
 
     def _compile(self, options: TraceOptions) -> None:  # type: ignore[override]
         self.traces = new_traces(self.q.size)
-        self.compile_tick(_sarsa_lambda_tick, self.q, self.dice, self.traces, self.waiting, *options.rates())
+        self.compile_tick(
+            _sarsa_lambda_tick, self.q, self.rng_state, self.traces, self.waiting, *options.rates()
+        )
 
 
 @lean
 def _q_lambda_tick(
-    q: Floats, dice: Dice, traces: Records,
+    q: Floats, rng: RngState, traces: Records,
     gamma: float, beta: float, epsilon: float, decay: float, cutoff: float, replacing: bool, cut: bool,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
@@ -102,12 +104,12 @@ def _q_lambda_tick(
     if learn:
         error = q_target(q, reward, after, terminated, gamma) - q[state, action]
         credit(q, traces, state, action, beta * error, decay, cutoff, replacing)
-    return epsilon_greedy(q, after, epsilon, dice)
+    return epsilon_greedy(q, after, epsilon, rng)
 
 
 @lean
 def _sarsa_lambda_tick(
-    q: Floats, dice: Dice, traces: Records, waiting: Records,
+    q: Floats, rng: RngState, traces: Records, waiting: Records,
     gamma: float, beta: float, epsilon: float, decay: float, cutoff: float, replacing: bool,
     state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
@@ -119,5 +121,5 @@ def _sarsa_lambda_tick(
         clear(traces)
     elif terminated:
         credit(q, traces, state, action, beta * (reward - q[state, action]), decay, cutoff, replacing)
-    chosen = epsilon_greedy(q, after, epsilon, dice)
+    chosen = epsilon_greedy(q, after, epsilon, rng)
     return wait(waiting, state, action, reward, chosen, learn and not terminated)

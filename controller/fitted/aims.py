@@ -8,8 +8,9 @@ import numpy as np
 from epochq.controller.fitted.dynamics import Dynamics
 from epochq.controller.fitted.grid import Grid
 from epochq.controller.fitted.samples import Samples
+from epochq.controller.fitted.terms import Judge
 from epochq.controller.fitted.work import Work, spans
-from epochq.controller.plant import Floats, Judge
+from epochq.controller.plant import Floats
 
 _CENTRING = 0.45  # what a tick at the limits costs, as a share of a tick of failure
 _NEAR_BEST = 0.25  # as a share of the span of the rewards

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.discretizer import STATE_BUDGET, Edges
+from epochq.controller.fitted.terms import Judge
 from epochq.controller.fitted.work import Work
-from epochq.controller.plant import Floats, Judge, Sensor
+from epochq.controller.plant import Floats, Sensor
 
 _JUDGED_AT_ONCE = 144  # the judge may be a user's Python function, called row by row
 _MOST_NODES_PER_AXIS = 200

@@ -10,21 +10,25 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from epochq.controller.chance import new_dice
 from epochq.controller.discretizer import table_bins
 from epochq.controller.errors import BadInput
 from epochq.controller.fitted.dynamics import Dynamics
 from epochq.controller.fitted.plan import Plan, PlanMaker
 from epochq.controller.fitted.samples import CAPACITY, MOST_DELAY, Samples, merged, no_samples, transitions
-from epochq.controller.fitted.tick import RECORDED, Ticker
+from epochq.controller.fitted.tick import Ticker
 from epochq.controller.fitted.work import Work
 from epochq.controller.learner import Arrays, Frozen, Learner, Outcome
-from epochq.controller.plant import Floats, Observation, Sensor, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.plant import Observation, Sensor, Spec
+from epochq.controller.policy import TablePolicy
+from epochq.controller.rng import new_rng_state
 from epochq.controller.settings import Settings
+from epochq.controller.ticks import Ticks
 
 MAX_PAIRS = 4_000_000
 """The sweep holds up to about 170 bytes for each state and action."""
+
+RECORDED = 16_384
+"""Of a longer episode, the first and the last half of this many ticks are kept."""
 
 _BETA = 0.1
 _FEWEST_SAMPLES = 8
@@ -73,12 +77,13 @@ class FittedLearner(Learner):
         _compile_the_sweep()
         self._gamma = 1 - 1 / max(200, 4 * spec.rate_hz) if options.gamma is None else options.gamma
         self._maker = PlanMaker(spec, self._gamma, options.epsilon is None)
-        self._dice, self._tally = new_dice(seed), _Tally()
+        self._rng_state, self._tally = new_rng_state(seed), _Tally()
         self._echoes = np.zeros(MOST_DELAY + 1)
         """How often the action reported as applied was the one sent 0, 1, 2... ticks before."""
         self._samples = self._batch = no_samples(len(spec.sensors))
+        self._episode: list[Ticks] = []
         self._work: Work[Plan] | None = None
-        self._ticker = Ticker(len(spec.sensors), self._maker.features, self._gamma, self._dice)
+        self._ticker = Ticker(len(spec.sensors), self._maker.features, self._gamma, self._rng_state)
         self.step = self._ticker.step  # type: ignore[method-assign]  # spares the tick a call
         self._follow(Plan.blank(spec))
 
@@ -90,16 +95,20 @@ class FittedLearner(Learner):
     ) -> int:
         return self._ticker.step(action, reward, observation, terminated, learn)
 
+    def absorb(self, ticks: Ticks) -> None:
+        ticks, half = np.concatenate([*self._episode, ticks]), RECORDED // 2
+        self._episode = [np.concatenate([ticks[:half], ticks[-half:]]) if len(ticks) > RECORDED else ticks]
+
     def end_episode(self, outcome: Outcome) -> None:
-        tally, plan, sensors = self._tally, self._plan, len(self.spec.sensors)
-        ticks, clipped, surprises = self._ticker.take()
+        tally, plan, ticks = self._tally, self._plan, self._episode.pop()
+        clipped, surprises = self._ticker.take()
         new = transitions(ticks, self.spec, tally.serial)
         tally.serial += RECORDED + 1
         tally.seen += len(new)
         tally.clipped += clipped
         if len(new):
-            self._count_echoes(ticks[:, sensors + 1], ticks[:, sensors + 2], ticks[:, sensors + 5] > 0)
-            surprise = surprises / ticks[-1, sensors]
+            self._count_echoes(ticks["applied"][1:], ticks["action"][:-1], ticks["trusted"][1:])
+            surprise = surprises / int(ticks["step"][-1])
             if surprise > _CHANGED and tally.calm and len(self._samples) >= _FEWEST_TO_STAND_ALONE:
                 self._estrange()
             self._keep(new)
@@ -129,15 +138,15 @@ class FittedLearner(Learner):
             return bool(tally.due)
         return True
 
-    def policy(self) -> Policy:
+    def policy(self) -> TablePolicy:
         q = self._plan.q
         best, values = np.zeros(len(q), np.int32), q[:, 0].copy()
         for action in range(1, q.shape[1]):  # numpy is slow along a short last axis
             best[q[:, action] > values] = action
             np.maximum(values, q[:, action], out=values)
         if not self._plan.fitted:
-            values[~q.any(axis=1)] = np.nan
-        return Policy(best, values, self._plan.edges)
+            best[:], values[:] = 0, np.nan
+        return TablePolicy(best, values, self._plan.edges)
 
     def frozen(self) -> Learner:
         return _Predicting(self)
@@ -151,7 +160,7 @@ class FittedLearner(Learner):
             "batch": self._batch[: 0 if shared or self._work is None else None].copy(),
             "tally": np.array([*astuple(self._tally), self._work is not None], np.int64),
             "echoes": self._echoes.copy(),
-            "dice": self._dice.copy(),
+            "rng_state": self._rng_state.copy(),
         }
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
@@ -159,24 +168,24 @@ class FittedLearner(Learner):
         if missing := own.keys() - saved.keys():
             raise ValueError(f"the saved learner has no {', '.join(sorted(missing))}")
         plan = self._plan.restored(saved)
-        for name in ("samples", "batch", "tally", "echoes", "dice"):
+        for name in ("samples", "batch", "tally", "echoes", "rng_state"):
             free = name in ("samples", "batch")
             if saved[name].dtype != own[name].dtype or not (free or saved[name].shape == own[name].shape):
                 raise ValueError(f"the saved {name} does not fit this plant")
         *tally, sweeping = saved["tally"].tolist()
         self._tally, self._samples, self._work = _Tally(*tally), saved["samples"].copy(), None
-        self._echoes[:], self._dice[:] = saved["echoes"], saved["dice"]
+        self._echoes[:], self._rng_state[:] = saved["echoes"], saved["rng_state"]
         self._follow(plan)
         if sweeping:
             self._start(saved["batch"].copy() if len(saved["batch"]) else self._samples)
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        dice = self._dice.copy()
+        rng = self._rng_state.copy()
         self.load(saved)
         while self.sweep():
             pass
         self._estrange()
-        self._dice[:], self._tally = dice, _Tally(serial=self._tally.serial)
+        self._rng_state[:], self._tally = rng, _Tally(serial=self._tally.serial)
         self._echoes /= max(self._echoes.max(), 1.0)
         self._follow(replace(self._plan, curious_q=self._plan.q[:0]))
         # The task may differ too, so the first reset sweeps.
@@ -204,7 +213,7 @@ class FittedLearner(Learner):
             clipped_readings=self._tally.clipped, delay_ticks=delay, samples=len(self._samples)
         )
 
-    def _count_echoes(self, applied: Floats, sent: Floats, trusted: NDArray[np.bool_]) -> None:
+    def _count_echoes(self, applied: Ticks, sent: Ticks, trusted: NDArray[np.bool_]) -> None:
         self._echoes /= 2
         for lag in range(min(len(self._echoes), len(sent))):
             self._echoes[lag] += np.sum((applied[lag:] == sent[: len(sent) - lag]) & trusted[lag:])
@@ -228,7 +237,9 @@ class _Predicting(Frozen):
     def __init__(self, source: FittedLearner) -> None:
         super().__init__(source)
         self._fitted = source
-        self._ticker = Ticker(len(source.spec.sensors), source._maker.features, 0.0, new_dice(source.seed))
+        self._ticker = Ticker(
+            len(source.spec.sensors), source._maker.features, 0.0, new_rng_state(source.seed)
+        )
         self._follow()
 
     def begin(self, observation: Observation) -> int:
@@ -245,7 +256,7 @@ class _Predicting(Frozen):
 
     def _follow(self) -> None:
         source = self._fitted
-        best = self._policy.actions[:, None] == np.arange(self.spec.actions)
+        best = source.policy().actions[:, None] == np.arange(self.spec.actions)
         self._ticker.follow(source._plan, best.astype(float), int(source._echoes.argmax()))
         self.health["delay_ticks"] = source.health["delay_ticks"]
 

@@ -19,10 +19,10 @@ from epochq.controller.fitted.planner import Planner
 from epochq.controller.fitted.ranges import observed_sensors
 from epochq.controller.fitted.rules import learn_judge
 from epochq.controller.fitted.samples import Samples, coarse_cells, coarse_count
-from epochq.controller.fitted.terms import WIDTH, action_features
+from epochq.controller.fitted.terms import WIDTH, Judge, action_features
 from epochq.controller.fitted.work import Work, spans
 from epochq.controller.learner import Arrays
-from epochq.controller.plant import Floats, Judge, Sensor, Spec
+from epochq.controller.plant import Floats, Sensor, Spec
 
 _PROBES = 7
 _STARTS = 32
@@ -84,6 +84,10 @@ class PlanMaker:
     def __init__(self, spec: Spec, gamma: float, may_explore: bool) -> None:
         self._spec, self._gamma, self._may_explore = spec, gamma, may_explore
         self.features = action_features(spec)
+        rules = spec.judge
+        self._declared: Judge | None = (
+            (lambda rows, action: rules(rows, spec.command(action))) if rules else None
+        )
         self._grids: dict[tuple[Sensor, ...], Grid] = {}
 
     def make(self, samples: Samples, last: Dynamics, stuck: bool) -> Work[Plan]:
@@ -98,7 +102,7 @@ class PlanMaker:
         low, high = ranges.T
         dynamics = yield from fit_dynamics(samples, self.features, low, high, periods, last)
         learn = functools.partial(learn_judge, samples, spec.sensors, self.features, low, high, periods)
-        judge = spec.judge or (yield from learn(sceptical=False))
+        judge = self._declared or (yield from learn(sceptical=False))
         circles = Circles.among(samples["after"])
 
         def step(points: Floats, action: int) -> Floats:
@@ -116,7 +120,7 @@ class PlanMaker:
             if (yield from precarious(starts, dynamics, self.features, judge, low, high)):
                 aims = aims._replace(blind=0.0)
         if self._may_explore and (stuck or aims.blind):
-            judge = spec.judge or (yield from learn(sceptical=True))
+            judge = self._declared or (yield from learn(sceptical=True))
             grid = yield from self._grid(sensors, edges, judge, circles, samples)
             rewards = yield from _novelty(grid, circles.states(samples["after"]))
             curious_q = yield from Planner(grid, step, len(dynamics.terms), gamma).solve(rewards, 0.0)

@@ -9,10 +9,10 @@ from epochq.controller.fitted.dynamics import weights_of
 from epochq.controller.fitted.noise import Whitener
 from epochq.controller.fitted.regression import dictionary, fit
 from epochq.controller.fitted.samples import Samples
-from epochq.controller.fitted.terms import COEFFICIENT, inputs_of, outputs, term
+from epochq.controller.fitted.terms import COEFFICIENT, Judge, inputs_of, outputs, term
 from epochq.controller.fitted.work import Work
 from epochq.controller.jit import lean
-from epochq.controller.plant import Floats, Judge, Sensor
+from epochq.controller.plant import Floats, Sensor
 
 Limit = tuple[int, float, float, float]
 """(sensor, side, bound, reward): the episode ends with that reward when side * reading > bound."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from epochq.controller.fitted.terms import UNKNOWN
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats, Spec
+from epochq.controller.ticks import Ticks
 
 Samples = NDArray[Any]
 
@@ -38,19 +39,22 @@ def no_samples(sensors: int, count: int = 0) -> Samples:
     )
 
 
-def transitions(ticks: Floats, spec: Spec, first_serial: int) -> Samples:
+def transitions(ticks: Ticks, spec: Spec, first_serial: int) -> Samples:
     """The trusted transitions among an episode's recorded ticks."""
     sensors = len(spec.sensors)
-    number, applied, _, reward, terminated, trusted = ticks[:, sensors : sensors + 6].T
-    usable = np.concatenate([[False], (trusted[1:] > 0) & (np.diff(number) == 1)])
-    for readings, sensor in zip(ticks.T, spec.sensors, strict=False):
+    seen, applied, reward, terminated = (
+        ticks[name] for name in ("readings", "applied", "reward", "terminated")
+    )
+    usable = np.concatenate([[False], ticks["trusted"][1:] & (np.diff(ticks["step"]) == 1)])
+    usable &= np.isfinite(reward)
+    for readings, sensor in zip(seen.T, spec.sensors, strict=True):
         # A leap across more than the whole range is a glitch, and one would swamp every other sample.
         sound = np.where(np.abs(readings) < _HUGE, readings, np.nan)
         usable[1:] &= np.abs(np.diff(sound)) <= (sensor.high - sensor.low) * (2 if sensor.wraps else 1)
     rows = np.flatnonzero(usable)
     run_length = rows - np.maximum.accumulate(np.where(usable, 0, np.arange(len(usable))))[rows]
     new = no_samples(sensors, len(rows))
-    new["before"], new["after"] = ticks[rows - 1, :sensors], ticks[rows, :sensors]
+    new["before"], new["after"] = seen[rows - 1], seen[rows]
     new["reward"], new["terminated"], new["serial"] = reward[rows], terminated[rows], first_serial + rows
     for lag in range(MOST_DELAY + 1):
         new["actions"][:, lag] = np.where(lag < run_length, applied[np.maximum(rows - lag, 0)], UNKNOWN)

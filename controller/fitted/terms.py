@@ -6,8 +6,10 @@ The inputs are the readings, then their sines and cosines (for angles), then the
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epochq.controller.fitted.work import Work, spans
 from epochq.controller.jit import inline, lean
@@ -17,6 +19,9 @@ OUTPUT, COEFFICIENT, FACTORS = 0, 1, 2
 FACTOR, DEGREE = 5, 3
 WIDTH = FACTORS + DEGREE * FACTOR
 ONE = (0.0, 0.0, 0.0, 1.0, 1.0)
+Judge = Callable[[Floats, int], tuple[Floats, NDArray[np.bool_]]]
+"""`Spec.judge`, by the action's number."""
+
 UNKNOWN = -1
 """In place of an action, such as one from before the episode. It indexes the last row of the features."""
 

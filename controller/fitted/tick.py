@@ -8,15 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from epochq.controller.chance import Dice, below, epsilon_greedy, uniform
 from epochq.controller.fitted.plan import Plan
 from epochq.controller.fitted.samples import MOST_DELAY
 from epochq.controller.fitted.terms import COEFFICIENT, OUTPUT, UNKNOWN, product
 from epochq.controller.jit import bind, lean
 from epochq.controller.plant import Floats
-
-RECORDED = 16_384
-"""Of a longer episode, the first and the last half of this many ticks are kept."""
+from epochq.controller.rng import RngState, below, epsilon_greedy, uniform
 
 # Rows of `sense`, which has a column per sensor.
 _READING, _ESTIMATE, _AHEAD, _CHANGE, _LOW, _HIGH, _PERIOD, _MEMORY, _TOLERANCE, _BINS = range(10)
@@ -35,11 +32,10 @@ _DITHER_TICKS = 20.0
 class Ticker:
     """Acts on a plan, and records what happens."""
 
-    def __init__(self, sensors: int, features: Floats, gamma: float, dice: Dice) -> None:
+    def __init__(self, sensors: int, features: Floats, gamma: float, rng: RngState) -> None:
         self._sense, self._dials = np.zeros((10, sensors)), np.zeros(7)
         self._counts = np.zeros(_APPLIED + _HISTORY, np.int64)
-        self._ticks = np.zeros((RECORDED, sensors + 6))
-        self._features, self._dice, self._dials[_GAMMA] = features, dice, gamma
+        self._features, self._rng_state, self._dials[_GAMMA] = features, rng, gamma
         self._inputs = np.zeros((1, 3 * sensors + features.shape[1]))
         self._read = functools.partial(struct.Struct(f"{sensors}d").pack_into, self._sense.data.cast("B"), 0)
         table = self._sense
@@ -74,20 +70,14 @@ class Ticker:
         self._read(*observation)
         return self._tick(action, reward, terminated, learn)
 
-    def take(self) -> tuple[Floats, int, int]:
-        """The episode's ticks in order, its clipped readings and its surprises.
-
-        A tick is its readings, then: number, action applied, action sent, reward, terminated, trusted.
-        """
-        count, _, clipped, surprises = self._counts[:_SENT].tolist()
+    def take(self) -> tuple[int, int]:
+        """The episode's clipped readings and its surprises."""
+        _, _, clipped, surprises = self._counts[:_SENT].tolist()
         self._counts[:_SENT] = 0
-        ticks, half = self._ticks[:count], RECORDED // 2
-        if count > RECORDED:
-            ticks = np.vstack([ticks[:half], np.roll(ticks[half:], -count, axis=0)])
-        return ticks, clipped, surprises
+        return clipped, surprises
 
     def _arrays(self, q: Floats, edges: Floats, terms: Floats) -> tuple[NDArray[np.generic], ...]:
-        own = (self._sense, self._dials, self._counts, self._ticks, self._features, self._inputs, self._dice)
+        own = (self._sense, self._dials, self._counts, self._features, self._inputs, self._rng_state)
         return (q, edges, terms, *own)
 
 
@@ -120,25 +110,21 @@ def _tick(
     sense: Floats,
     dials: Floats,
     counts: NDArray[np.int64],
-    ticks: Floats,
     features: Floats,
     inputs: Floats,
-    dice: Dice,
+    rng: RngState,
     action: int,
     reward: float,
     terminated: bool,
     learn: bool,
 ) -> int:
-    sensors, tick, half = sense.shape[1], counts[_TICK], RECORDED // 2
-    row = tick if tick < half else half + tick % half
+    sensors, tick = sense.shape[1], counts[_TICK]
     for sensor in range(sensors):
-        reading = ticks[row, sensor] = sense[_READING, sensor]
+        reading = sense[_READING, sensor]
         counts[_CLIPPED] += not (terminated or sense[_LOW, sensor] <= reading <= sense[_HIGH, sensor])
         learn = learn and math.isfinite(reading)
         sense[_AHEAD, sensor] = sense[_ESTIMATE, sensor]
     learn = learn and math.isfinite(reward)
-    ticks[row, sensors], ticks[row, sensors + 1], ticks[row, sensors + 2] = tick, action, counts[_SENT]
-    ticks[row, sensors + 3], ticks[row, sensors + 4], ticks[row, sensors + 5] = reward, terminated, learn
     for age in range(_HISTORY - 1, 0, -1):
         counts[_APPLIED + age] = counts[_APPLIED + age - 1]
     counts[_APPLIED] = action
@@ -193,9 +179,9 @@ def _tick(
         q[counts[_CELL], taken] += dials[_BETA] * (target - q[counts[_CELL], taken])
 
     if dials[_EPSILON] >= 0.0:
-        chosen = epsilon_greedy(q, cell, dials[_EPSILON], dice)
-    elif uniform(dice) < max(_DITHER_TICKS / (_DITHER_TICKS + tick), 0.1):
-        chosen = below(dice, q.shape[1])
+        chosen = epsilon_greedy(q, cell, dials[_EPSILON], rng)
+    elif uniform(rng) < max(_DITHER_TICKS / (_DITHER_TICKS + tick), 0.1):
+        chosen = below(rng, q.shape[1])
     else:  # a plant that lasts is slow: hold actions longer, or it would go nowhere
         chosen = counts[_SENT]
     for age in range(_HISTORY - 1, 0, -1):

@@ -1,4 +1,4 @@
-"""The paper's counts N(s,a) and N(s,a,s'), kept sparse, and the journal that feeds them.
+"""The paper's counts N(s,a) and N(s,a,s'), kept sparse.
 
 A *pair* is state * actions + action. A *node* is a state, or states + state where the episode ended there.
 An *edge* is one outcome of a pair. Edge number `pair` is that pair's first outcome, which keeps a sweep's
@@ -28,21 +28,16 @@ EDGE = np.dtype(
         ("reward", "f8"),  # the mean
     ]
 )
-TRANSITION = np.dtype([("pair", "i4"), ("node", "i4"), ("reward", "f8")])
-
-_MAX_JOURNAL = 1 << 22
 
 
 class Counts:
-    def __init__(self, states: int, actions: int, max_steps: int) -> None:
+    def __init__(self, states: int, actions: int) -> None:
         pairs = states * actions
         self.edges = np.zeros(pairs + 1024, EDGE)
         self.tries = np.zeros(pairs, np.uint32)
         self.first_in = np.zeros(2 * states, np.int32)
         """1 + the first edge into each node."""
         self.used = np.array([pairs], np.int32)
-        self.journal = np.zeros(min(max_steps, _MAX_JOURNAL), TRANSITION)
-        """The episode's transitions. The tick appends here; a very long episode keeps its latest."""
 
     def arrays(self) -> Arrays:
         return {"edges": self.edges, "tries": self.tries, "first_in": self.first_in, "used": self.used}
@@ -53,9 +48,17 @@ class Counts:
 
 
 @inline
-def note(journal: Records, length: int, pair: int, node: int, reward: float) -> None:
-    entry = journal[length % len(journal)]
-    entry["pair"], entry["node"], entry["reward"] = pair, node, reward
+def is_transition(ticks: Records, row: int) -> bool:
+    usable: bool = ticks[row]["trusted"] and ticks[row]["step"] > 0
+    return usable
+
+
+@inline
+def transition(ticks: Records, row: int, states: int, actions: int) -> tuple[int, int, float]:
+    """The pair, node and reward of the step that led to a row of `STATE_TICK`s."""
+    tick = ticks[row]
+    pair = int(ticks[row - 1]["state"]) * actions + tick["applied"]
+    return pair, int(tick["state"]) + tick["terminated"] * states, tick["reward"]
 
 
 @inline

@@ -13,17 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from epochq.controller.chance import Dice, below, epsilon_greedy, uniform
 from epochq.controller.jit import bind, inline, lean
 from epochq.controller.learner import Arrays, Outcome
 from epochq.controller.plant import Floats, Observation, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import TablePolicy
+from epochq.controller.rng import RngState, below, epsilon_greedy, uniform
 from epochq.controller.settings import Settings
-from epochq.controller.tabular.counts import Counts, Ints, Records, note
+from epochq.controller.tabular.counts import Counts, Ints, Records
 from epochq.controller.tabular.evidence import FINDINGS, PAIR, absorb, ruled_by_chance
 from epochq.controller.tabular.planner import Bytes, Planner, owes, revisit
 from epochq.controller.tabular.survey import FIRST_PATIENCE, SCHEDULE, review
 from epochq.controller.tabular.table import TableLearner, best_value, q_step
+from epochq.controller.ticks import Ticks
 
 _BETA_WITH_CHANCE = 0.02
 _PULL_BETA_WITH_CHANCE = 0.3
@@ -40,7 +41,7 @@ _NOW = np.dtype(
         ("state", "i8"),
         ("known", "i8"),  # nodes met
         ("debtors", "i8"),  # states among them that owe tries
-        ("length", "i8"),  # of this episode's journal
+        ("length", "i8"),  # transitions, in this episode
         ("paid", "i8"),  # debts, in this episode
         ("pulled", "i8"),  # steps led by the pull, in this episode
         ("fruitless", "i8"),  # steps since a debt was paid
@@ -61,7 +62,7 @@ class EpochLearner(TableLearner):
 
     def __init__(self, spec: Spec, options: EpochOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
-        self.counts = counts = Counts(self.states, spec.actions, spec.max_steps)
+        self.counts = counts = Counts(self.states, spec.actions)
         self.pull = np.zeros(self.q.shape)
         self.owed = np.zeros(self.q.shape, np.uint8)
         self._known = np.zeros(2 * self.states, np.int32)
@@ -77,32 +78,18 @@ class EpochLearner(TableLearner):
         self._ways = ways = Planner(self.pull, counts, self._known, self.owed)
         ways.plan[["gamma", "tolerance", "pull", "scale"]] = (_PULL_GAMMA, _PULL_TOLERANCE, 1, 1.0)
         self._apply_options()
-        tick_with = (
-            self.q,
-            self.pull,
-            self.owed,
-            self._seen,
-            self._known,
-            self.dice,
-            counts.journal,
-            self._now,
+        tick_with = (self.q, self.pull, self.owed, self._seen, self._known, self.rng_state, self._now)
+        self._absorb_with = (
+            *(counts.edges, counts.tries, counts.first_in, counts.used, self._pairs, self._findings),
+            *(self._known, self.owed, worth.values, worth.queue, worth.flags, worth.plan, self._now),
         )
         self._end_with = (
-            *(counts.journal, counts.edges, counts.tries, counts.first_in, counts.used, self._pairs),
-            *(
-                self._findings,
-                self._known,
-                self.owed,
-                self.q,
-                worth.values,
-                worth.queue,
-                worth.flags,
-                worth.plan,
-            ),
-            *(ways.plan, self._schedule, self._now, options.beta is None),
+            *(counts.edges, counts.tries, self._pairs, self._findings, self._known, self.owed, self.q),
+            *(worth.values, ways.plan, self._schedule, self._now, options.beta is None),
         )
         self._tick = partial(bind(_tick, *tick_with, 0, 0.0, 0, False, False), *tick_with)
-        self._end = bind(_end, *self._end_with, 0)
+        self._absorb = bind(_absorb, self.in_states(), *self._absorb_with, 0)
+        self._end = bind(_end, *self._end_with)
 
     def arrays(self) -> Arrays:
         own: Arrays = {"pull": self.pull, "owed": self.owed, "known": self._known, "seen": self._seen}
@@ -128,15 +115,18 @@ class EpochLearner(TableLearner):
     ) -> int:
         return self._tick(action, reward, observation, terminated, learn)
 
-    def end_episode(self, outcome: Outcome) -> None:
-        done = 0
-        while (done := self._end(*self._end_with, done)) >= 0:
+    def absorb(self, ticks: Ticks) -> None:
+        rows, done = self.in_states(ticks), 1
+        while (done := self._absorb(rows, *self._absorb_with, done)) < len(rows):
             self.counts.grow()
+
+    def end_episode(self, outcome: Outcome) -> None:
+        self._end(*self._end_with)
 
     def sweep(self) -> bool:
         return self._worth.work() | self._ways.work()
 
-    def policy(self) -> Policy:
+    def policy(self) -> TablePolicy:
         policy = super().policy()
         tried = self.counts.tries.reshape(self.q.shape).any(axis=1)
         policy.values[tried] = np.nan_to_num(policy.values[tried])
@@ -166,7 +156,7 @@ class EpochLearner(TableLearner):
 
 @lean
 def _tick(
-    q: Floats, pull: Floats, owed: Bytes, seen: Bytes, known: Ints, dice: Dice, journal: Records,
+    q: Floats, pull: Floats, owed: Bytes, seen: Bytes, known: Ints, rng: RngState,
     nows: Records, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     now, node = nows[0], after + terminated * len(q)
@@ -188,20 +178,18 @@ def _tick(
             reward if terminated else reward + now["gamma"] * best_value(q, after),
             now["beta"],
         )
-        note(journal, now["length"], state * q.shape[1] + action, node, reward)
-        now["length"] += 1
         if now["debtors"]:
             _follow_pull(pull, owed, nows, state, action, after, terminated)
-    if now["epsilon"] and uniform(dice) < now["epsilon"]:
-        return below(dice, q.shape[1])
+    if now["epsilon"] and uniform(rng) < now["epsilon"]:
+        return below(rng, q.shape[1])
     if now["debtors"]:
         if owes(owed, after):
-            return epsilon_greedy(owed, after, 0.0, dice)
+            return epsilon_greedy(owed, after, 0.0, rng)
         # The pull goes stale within an episode. When it leads nowhere, it takes turns with the known way.
         if now["fruitless"] // now["known"] % 2 == 0 and best_value(pull, after) > 0.0:
             now["pulled"] += 1
-            return epsilon_greedy(pull, after, 0.0, dice)
-    return epsilon_greedy(q, after, 0.0, dice)
+            return epsilon_greedy(pull, after, 0.0, rng)
+    return epsilon_greedy(q, after, 0.0, rng)
 
 
 @inline
@@ -221,26 +209,32 @@ def _follow_pull(
 
 
 @lean
-def _end(
-    journal: Records, edges: Records, tries: Any, first_in: Ints, used: Ints, pairs: Records,
-    findings: Records, known: Ints, owed: Bytes, q: Floats, values: Floats, queue: Ints, flags: Bytes,
-    plans: Records, pull_plans: Records, schedules: Records, nows: Records, choose_beta: bool, done: int,
+def _absorb(
+    ticks: Records, edges: Records, tries: Any, first_in: Ints, used: Ints, pairs: Records, findings: Records,
+    known: Ints, owed: Bytes, values: Floats, queue: Ints, flags: Bytes, plans: Records, nows: Records,
+    start: int,
 ) -> int:  # fmt: skip
-    """Returns -1, or how far it got before the edges ran out of room."""
-    now, plan, pull_plan = nows[0], plans[0], pull_plans[0]
+    """Returns how far it got before the edges ran out of room."""
+    now, plan = nows[0], plans[0]
     if 2 * plan["known"] < now["known"]:  # most of the plant is new
         plan["rebuild"] = 1
     for node in known[plan["known"] : now["known"]]:
         if node < len(owed):
             values[node] = plan["floor"]
             revisit(queue, flags, plans, node)
-    plan["known"] = pull_plan["known"] = now["known"]
-    start = max(done, now["length"] - len(journal))
-    done = absorb(
-        journal, edges, tries, first_in, used, pairs, findings, owed, queue, flags, plans, nows, start
+    plan["known"] = now["known"]
+    return absorb(
+        ticks, edges, tries, first_in, used, pairs, findings, owed, queue, flags, plans, nows, start
     )
-    if done < now["length"]:
-        return done
+
+
+@lean
+def _end(
+    edges: Records, tries: Any, pairs: Records, findings: Records, known: Ints, owed: Bytes, q: Floats,
+    values: Floats, pull_plans: Records, schedules: Records, nows: Records, choose_beta: bool,
+) -> None:  # fmt: skip
+    now, pull_plan = nows[0], pull_plans[0]
+    pull_plan["known"] = now["known"]
     surveyed = review(edges, tries, pairs, findings, known, owed, q, values, schedules, nows)
     if not now["debtors"]:
         pull_plan["rebuild"] = 0
@@ -251,4 +245,3 @@ def _end(
     if choose_beta:
         now["beta"] = _BETA_WITH_CHANCE if chance else 1.0
     findings[0]["news"] = now["length"] = now["paid"] = now["pulled"] = now["fruitless"] = 0
-    return -1

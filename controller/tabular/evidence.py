@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.jit import inline, lean
-from epochq.controller.tabular.counts import Ints, Records, count, edge_for
+from epochq.controller.tabular.counts import Ints, Records, count, edge_for, is_transition, transition
 from epochq.controller.tabular.planner import Bytes, owes, revisit
 
 FINDINGS = np.dtype(
@@ -39,17 +39,19 @@ def ruled_by_chance(findings: Records) -> bool:
 
 @lean
 def absorb(
-    journal: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints, pairs: Records,
+    ticks: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints, pairs: Records,
     findings: Records, owed: Bytes, queue: Ints, flags: Bytes, plans: Records, nows: Records, start: int,
 ) -> int:  # fmt: skip
-    """Count the journal from `start` on. Returns how far it got before the edges ran out of room."""
+    """Count the ticks from row `start` on. Returns how far it got before the edges ran out of room."""
     found, plan, now, (states, actions) = findings[0], plans[0], nows[0], owed.shape
     implausible = _IMPLAUSIBLE if ruled_by_chance(findings) else _IMPLAUSIBLE_WITHOUT_CHANCE
-    for index in range(start, now["length"]):
+    for index in range(start, len(ticks)):
         if used[0] == len(edges):
             return index
-        entry = journal[index % len(journal)]
-        pair, node, reward = entry["pair"], entry["node"], entry["reward"]
+        if not is_transition(ticks, index):
+            continue
+        pair, node, reward = transition(ticks, index, states, actions)
+        now["length"] += 1
         state, action = divmod(pair, actions)
         revisit(queue, flags, plans, state)
         plan["scale"] = max(plan["scale"], abs(reward))
@@ -73,7 +75,7 @@ def absorb(
         found["news"] |= news
         found["changed"] |= changed or dropped
         plan["may_collapse"] |= changed or dropped or (news and tries[pair] > 1)
-    return int(now["length"])
+    return len(ticks)
 
 
 @inline

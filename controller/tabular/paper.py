@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from epochq.controller.chance import Dice, epsilon_greedy
 from epochq.controller.jit import bind, lean
-from epochq.controller.learner import Arrays, Outcome
+from epochq.controller.learner import Arrays
 from epochq.controller.plant import Floats, Observation, Spec
-from epochq.controller.tabular.counts import Counts, Ints, Records, count, edge_for, note
+from epochq.controller.rng import RngState, epsilon_greedy
+from epochq.controller.tabular.counts import Counts, Ints, Records, count, edge_for, is_transition, transition
 from epochq.controller.tabular.table import TableLearner, TableOptions, best_value, q_step, q_target
+from epochq.controller.ticks import Ticks
 
 _SLICE = 2000  # edges looked at
 _PROGRESS = np.dtype(
@@ -37,19 +38,18 @@ class PaperLearner(TableLearner):
 
     def __init__(self, spec: Spec, options: PaperOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
-        self.counts = counts = Counts(self.states, spec.actions, spec.max_steps)
+        self.counts = counts = Counts(self.states, spec.actions)
         self.queue = np.zeros(self.states + 1, _QUEUED)
         self._marks = np.zeros(self.states, np.int32)
         self._progress = np.zeros(1, _PROGRESS)
-        self._length = 0
-        tick_with = (self.q, self.dice, counts.journal, options.gamma, options.beta, options.epsilon)
-        self._count_with = (counts.journal, counts.edges, counts.tries, counts.first_in, counts.used)
+        tick_with = (self.q, self.rng_state, options.gamma, options.beta, options.epsilon)
+        self._count_with = (counts.edges, counts.tries, counts.first_in, counts.used, self._progress)
         self._sweep_with = (
             *(self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress),
             *(options.gamma, options.lambda_, options.alpha),
         )
-        self._tick = partial(bind(_tick, *tick_with, 0, 0, 0, 0.0, 0, False, False), *tick_with)
-        self._count = bind(_count, *self._count_with, 0, 0)
+        self._tick = partial(bind(_tick, *tick_with, 0, 0, 0.0, 0, False, False), *tick_with)
+        self._count = bind(_count, self.in_states(), *self._count_with, 0)
         self._sweep = bind(_sweep, *self._sweep_with)
 
     def arrays(self) -> Arrays:
@@ -62,20 +62,14 @@ class PaperLearner(TableLearner):
     def step(
         self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> int:
-        state, length = self.state, self._length
+        state = self.state
         self.state = after = self.state_of(observation)
-        self._length = length + learn
-        return self._tick(length, state, action, reward, after, terminated, learn)
+        return self._tick(state, action, reward, after, terminated, learn)
 
-    def end_episode(self, outcome: Outcome) -> None:
-        super().end_episode(outcome)
-        journal, done = self.counts.journal, max(0, self._length - len(self.counts.journal))
-        while (done := self._count(*self._count_with, done, self._length)) < self._length:
+    def absorb(self, ticks: Ticks) -> None:
+        rows, done = self.in_states(ticks), 1
+        while (done := self._count(rows, *self._count_with, done)) < len(rows):
             self.counts.grow()
-        _, node, reward = journal[(self._length - 1) % len(journal)].item()
-        if self._length and node >= self.states:
-            self._progress["next_end"], self._progress["next_reward"] = node, reward
-        self._length = 0
 
     def sweep(self) -> bool:
         return self._sweep(*self._sweep_with)
@@ -83,32 +77,30 @@ class PaperLearner(TableLearner):
 
 @lean
 def _tick(
-    q: Floats, dice: Dice, journal: Records, gamma: float, beta: float, epsilon: float,
-    length: int, state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
+    q: Floats, rng: RngState, gamma: float, beta: float, epsilon: float,
+    state: int, action: int, reward: float, after: int, terminated: bool, learn: bool,
 ) -> int:  # fmt: skip
     if learn:
         q_step(q, state, action, q_target(q, reward, after, terminated, gamma), beta)  # 7
-        note(journal, length, state * q.shape[1] + action, after + terminated * len(q), reward)
-    return epsilon_greedy(q, after, epsilon, dice)  # 5
+    return epsilon_greedy(q, after, epsilon, rng)  # 5
 
 
 @lean
 def _count(
-    journal: Records,
-    edges: Records,
-    tries: NDArray[np.uint32],
-    first_in: Ints,
-    used: Ints,
-    start: int,
-    end: int,
-) -> int:
+    ticks: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints,
+    progresses: Records, start: int,
+) -> int:  # fmt: skip
     """Steps 8 and 9. Returns how far it got before the edges ran out of room."""
-    for index in range(start, end):
+    states = len(first_in) // 2
+    for row in range(start, len(ticks)):
         if used[0] == len(edges):
-            return index
-        entry = journal[index % len(journal)]
-        count(edges, tries, edge_for(edges, first_in, used, entry["pair"], entry["node"]), entry["reward"])
-    return end
+            return row
+        if is_transition(ticks, row):
+            pair, node, reward = transition(ticks, row, states, len(tries) // states)
+            count(edges, tries, edge_for(edges, first_in, used, pair, node), reward)
+            if node >= states:
+                progresses[0]["next_end"], progresses[0]["next_reward"] = node, reward
+    return len(ticks)
 
 
 @lean

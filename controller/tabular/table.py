@@ -7,13 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from epochq.controller.chance import new_dice
-from epochq.controller.discretizer import Discretizer, table_edges
+from epochq.controller.discretizer import Discretizer, check_table_size, table_edges
 from epochq.controller.jit import inline
-from epochq.controller.learner import Arrays, Learner, Outcome, check_table_size
+from epochq.controller.learner import Arrays, Learner, Outcome
 from epochq.controller.plant import Floats, Observation, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import TablePolicy
+from epochq.controller.rng import new_rng_state
 from epochq.controller.settings import Settings
+from epochq.controller.ticks import HEAD, Ticks
+
+STATE_TICK = np.dtype([*HEAD, ("state", "<f8")])
+"""How a discrete plant's tick begins. One type for every plant, so that a kernel is compiled once."""
 
 
 class TableOptions(Settings):
@@ -34,21 +38,31 @@ class TableLearner(Learner):
         self.state_of: Callable[[Observation], int] = self._bins.index if self._bins else int
         check_table_size(self.states, spec.actions, "use fewer states or actions")
         self.q = np.zeros((self.states, spec.actions))
-        self.dice = new_dice(seed)
+        self.rng_state = new_rng_state(seed)
         self.state = 0
 
     def arrays(self) -> Arrays:
-        return {"q": self.q, "dice": self.dice}
+        return {"q": self.q, "rng_state": self.rng_state}
+
+    def in_states(self, ticks: Ticks | None = None) -> Ticks:
+        """The ticks as `STATE_TICK`s, for a kernel. With no ticks, an example to `bind` it with."""
+        if ticks is None:
+            return np.zeros(4, STATE_TICK)[::2]
+        if not self._bins:
+            return np.ndarray(len(ticks), STATE_TICK, ticks, 0, ticks.strides)
+        rows = np.ndarray(len(ticks), STATE_TICK, ticks, 0, ticks.strides).copy()
+        rows["state"] = self._bins.indices(ticks["readings"])
+        return rows
 
     def end_episode(self, outcome: Outcome) -> None:
         if self._bins:
             self.health["clipped"] = self._bins.clipped
 
-    def policy(self) -> Policy:
+    def policy(self) -> TablePolicy:
         q = self.q
         values = q.max(axis=1)
         values[~q.any(axis=1)] = np.nan
-        return Policy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
+        return TablePolicy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
 
     def save(self) -> Arrays:
         return {name: array.copy() for name, array in self.arrays().items()}
@@ -63,7 +77,7 @@ class TableLearner(Learner):
             array[...] = stored
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        self.load({**saved, "dice": self.dice})  # a new run follows its own seed
+        self.load({**saved, "rng_state": self.rng_state})  # a new run follows its own seed
 
 
 @inline

@@ -11,7 +11,7 @@ from epochq.config import Config, Table
 from epochq.controller.errors import BadInput, EpochqError
 from epochq.controller.learner import Outcome
 from epochq.controller.loop import Observer, Run
-from epochq.controller.plant import Observation, Simulation
+from epochq.controller.plant import Action, Observation, Simulation
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class _Examiner(Observer):
         self._episodes = episodes
         step, end_episode, total = run.learner.step, run.learner.end_episode, 0.0
 
-        def timed_step(action: int, reward: float, seen: Observation, terminated: bool, learn: bool) -> int:
+        def timed_step(
+            action: int, reward: float, seen: Observation, terminated: bool, learn: bool
+        ) -> Action:
             nonlocal total
             began = perf_counter()
             chosen = step(action, reward, seen, terminated, learn)

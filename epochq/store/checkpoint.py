@@ -11,13 +11,14 @@ from typing import IO, Any
 import numpy as np
 
 from epochq.controller.errors import BadInput
-from epochq.controller.learner import Arrays
-from epochq.controller.policy import Policy
+from epochq.controller.policy import Arrays, Policy
 from epochq.store.episodes import History
 from epochq.store.manifest import Manifest, check_format
+from epochq.store.migrations import Contents, upgrade
+from epochq.store.policies import kind_of, restore
 
 _SEAL_BYTES = 8
-_LEARNER = "learner."
+_POLICY, _LEARNER = "policy.", "learner."
 
 
 class Damaged(Exception):
@@ -38,15 +39,14 @@ class Checkpoint:
             "manifest": self.manifest.model_dump(),
             "archived": self.history.archived,
             "archive_checksum": self.history.checksum,
-            "edges": self.policy.edges,
+            "policy": kind_of(self.policy),
             "layout": self.layout,
             "random_state": self.random_state,
         }
         arrays = {
             "about": np.frombuffer(json.dumps(about).encode(), np.uint8),
             "episodes": self.history.recent,
-            "policy.actions": self.policy.actions,
-            "policy.values": self.policy.values,
+            **{_POLICY + name: array for name, array in self.policy.arrays().items()},
             **{_LEARNER + name: array for name, array in self.learner.items()},
         }
         np.savez(file, allow_pickle=False, **arrays)
@@ -72,14 +72,19 @@ class Checkpoint:
     def _unpack(cls, arrays: Mapping[str, Any], path: Path, with_learner: bool) -> "Checkpoint":
         about = json.loads(arrays["about"].tobytes())
         check_format(about["manifest"]["format"], path)
-        names = [name for name in arrays if with_learner and name.startswith(_LEARNER)]
+
+        def under(prefix: str) -> Arrays:
+            return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+        contents = Contents(about, under(_POLICY), under(_LEARNER) if with_learner else {})
+        upgrade(contents)
         return cls(
             Manifest.model_validate(about["manifest"]),
             History(about["archived"], about["archive_checksum"], arrays["episodes"]),
-            Policy(arrays["policy.actions"], arrays["policy.values"], tuple(map(tuple, about["edges"]))),
+            restore(about["policy"], contents.policy),
             tuple(about["layout"]),
             about["random_state"],
-            {name.removeprefix(_LEARNER): arrays[name] for name in names},
+            contents.learner,
         )
 
     def give(self, take: Callable[[Arrays], None], folder: Path) -> None:

@@ -8,7 +8,7 @@ from epochq import __version__
 from epochq.catalog import make_plant, rig_for
 from epochq.config import Config
 from epochq.controller.learner import Learner
-from epochq.controller.plant import Plant, Spec, readings_of
+from epochq.controller.plant import Plant, Spec, actuators_of, readings_of
 from epochq.controller.settings import parse
 from epochq.plants import continuous
 from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
@@ -58,6 +58,8 @@ def describe(config: Config, label: str, plant: Plant, learner: Learner, **facts
         units=[sensor.unit for sensor in spec.sensors] or [""],
         action_names=list(spec.action_names),
         action_values=[list(values) for values in spec.action_values],
+        actuators=list(actuators_of(spec)),
+        actuator_ranges=list(spec.actuator_ranges),
         **facts,
     )
 

@@ -20,9 +20,10 @@ from epochq.controller.errors import BadInput, StorageFault
 from epochq.controller.loop import Episode
 from epochq.controller.ticks import tick_dtype
 from epochq.store.checkpoint import Checkpoint, Damaged
-from epochq.store.episodes import unpack
+from epochq.store.episodes import History, unpack
 from epochq.store.files import replacing
 from epochq.store.manifest import Manifest, check_format
+from epochq.store.migrations import old_tick_layouts
 from epochq.store.ticklog import TickLog
 
 log = logging.getLogger("epochq")
@@ -48,8 +49,9 @@ class RunFolder:
             str(file).casefold() == str(path.resolve()).casefold() for path in own
         )
 
-    def tick_log(self, manifest: Manifest) -> TickLog:
-        return TickLog(self._ticks, tick_dtype(len(manifest.readings)))
+    def tick_log(self, manifest: Manifest, history: History) -> TickLog:
+        older = old_tick_layouts(manifest, functools.cache(lambda: history.rows(self.archive)))
+        return TickLog(self._ticks, tick_dtype(len(manifest.readings), len(manifest.actuators)), older)
 
     @contextlib.contextmanager
     def claimed(self, resume: bool) -> Iterator[Self]:
@@ -112,7 +114,7 @@ class RunFolder:
             return []
         first = len(checkpoint.history) + 1
         later: list[Episode] = []
-        with self.tick_log(checkpoint.manifest).snapshot() as ticks:
+        with self.tick_log(checkpoint.manifest, checkpoint.history).snapshot() as ticks:
             for rows in ticks.chunks(from_episode=first):
                 for number in np.unique(rows["episode"]).tolist():
                     if first <= number <= first + len(ticks):  # any other is a damaged record
@@ -176,8 +178,10 @@ class SavedRun:
     def __init__(self, path: Path) -> None:
         self.folder = RunFolder(path)
         self._checkpoint = checkpoint = self.folder.checkpoint(with_learner=False)
-        self.manifest, self.layout, self.policy = checkpoint.manifest, checkpoint.layout, checkpoint.policy
-        self.tick_log = self.folder.tick_log(self.manifest)
+        self.manifest, self.layout = checkpoint.manifest, checkpoint.layout
+        smooth = self.manifest.actuator_ranges
+        self.policy: Any = checkpoint.policy.adapted(self.manifest.action_values if smooth else ())
+        self.tick_log = self.folder.tick_log(self.manifest, checkpoint.history)
 
     @functools.cached_property
     def episode_rows(self) -> NDArray[Any]:

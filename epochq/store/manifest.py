@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from epochq.controller.errors import BadInput
 
-FORMAT = 1
+FORMAT = 2
 """Of the whole folder. A release reads every format up to its own."""
 
 
@@ -31,6 +31,8 @@ class Manifest(BaseModel, defer_build=True, ser_json_inf_nan="strings"):
     units: list[str]
     action_names: list[str]
     action_values: list[list[float]]
+    actuators: list[str]
+    actuator_ranges: list[tuple[float, float]]
 
 
 def check_format(number: int, path: Path) -> None:

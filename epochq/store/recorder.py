@@ -13,7 +13,7 @@ from time import perf_counter, thread_time
 
 from epochq.controller.errors import PlantFault, StorageFault
 from epochq.controller.loop import Observer, Run
-from epochq.controller.ticks import CAPACITY
+from epochq.controller.ticks import MIN_CAPACITY
 from epochq.store.checkpoint import Checkpoint
 from epochq.store.episodes import EpisodeList, History
 from epochq.store.folder import RunFolder
@@ -23,7 +23,7 @@ from epochq.store.ticklog import TickWriter
 log = logging.getLogger("epochq")
 
 _REAL_FLUSH_S = 0.3
-_VIRTUAL_FLUSH_ROWS = CAPACITY // 8
+_VIRTUAL_FLUSH_ROWS = MIN_CAPACITY // 8
 _VIRTUAL_CHECKPOINT_S = 0.7
 _WORK_PER_SAVE = 3  # a huge table is saved less often, rather than have saving take most of the time
 _SPARE_BYTES = 100_000
@@ -47,7 +47,7 @@ class Recorder(Observer):
     def started(self, run: Run) -> None:
         self._new = not self._folder.has_run()
         self._random_state = run.context.rng.bit_generator.state
-        ticks = self._folder.tick_log(self._manifest)
+        ticks = self._folder.tick_log(self._manifest, self._history)
         try:
             with self._storing():
                 ticks.cut_after(len(run.episodes))

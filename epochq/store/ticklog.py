@@ -5,9 +5,9 @@ import math
 import os
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,38 +15,52 @@ from numpy.typing import NDArray
 from epochq.controller.errors import BadInput
 from epochq.store.files import sync, sync_folder
 
+_DIGITS, _SUFFIX = 8, ".v2.bin"
 _FILES = 16  # in a full log; the oldest is deleted to make room
 _MAX_FILE_BYTES = 1 << 31
 _CHUNK_ROWS = 16_384
 
 
+class Layout(NamedTuple):
+    """The rows in the files whose names end in `suffix`."""
+
+    suffix: str
+    dtype: np.dtype[np.void]
+    upgrade: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
+
+
 class TickLog:
-    def __init__(self, folder: Path, dtype: np.dtype[np.void]) -> None:
+    def __init__(self, folder: Path, dtype: np.dtype[np.void], older: Sequence[Layout] = ()) -> None:
         self.folder, self.dtype = folder, dtype
+        self._layouts = {layout.suffix: layout for layout in (*older, Layout(_SUFFIX, dtype))}
 
     def files(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]" * 8 + ".bin"))
+        return sorted(path for end in self._layouts for path in self.folder.glob("[0-9]" * _DIGITS + end))
+
+    def layout_of(self, path: Path) -> Layout:
+        return self._layouts[path.name[_DIGITS:]]
 
     @contextlib.contextmanager
-    def snapshot(self) -> Iterator["Ticks"]:
+    def snapshot(self) -> Iterator["Snapshot"]:
         """The log as it is now, whatever a live run then adds or deletes."""
         with contextlib.ExitStack() as held:
             parts: list[_Part] = []
             for path in reversed(self.files()):
                 try:
-                    parts.insert(0, _Part(held.enter_context(path.open("rb")), self.dtype))
+                    parts.insert(0, _Part(held.enter_context(path.open("rb")), self.layout_of(path)))
                 except FileNotFoundError:
                     break
                 except OSError as error:
                     raise BadInput(f"{path}: {error.strerror}") from error
-            yield Ticks(parts)
+            yield Snapshot(parts)
 
     def cut_after(self, episode: int) -> None:
         """Remove the rows of all later episodes, and any torn record."""
         for path in reversed(self.files()):
             with path.open("r+b") as file:
-                if kept := _Part(file, self.dtype).rows_before(episode + 1):
-                    file.truncate(kept * self.dtype.itemsize)
+                layout = self.layout_of(path)
+                if kept := _Part(file, layout).rows_before(episode + 1):
+                    file.truncate(kept * layout.dtype.itemsize)
                     return
             path.unlink()
 
@@ -54,9 +68,9 @@ class TickLog:
 class _Part:
     """One open file of the log."""
 
-    def __init__(self, file: IO[bytes], dtype: np.dtype[np.void]) -> None:
-        self._file, self._dtype = file, dtype
-        self.rows = os.fstat(file.fileno()).st_size // dtype.itemsize
+    def __init__(self, file: IO[bytes], layout: Layout) -> None:
+        self._file, self._dtype, self.upgrade = file, layout.dtype, layout.upgrade
+        self.rows = os.fstat(file.fileno()).st_size // self._dtype.itemsize
         if self.rows and self._episode_at(self.rows - 1) == math.inf:
             self.rows = self.rows_before(math.inf)
 
@@ -75,8 +89,8 @@ class _Part:
         return int(self.read(row, 1)["episode"][0]) or math.inf
 
 
-class Ticks:
-    """The rows of a snapshot, to be read a little at a time."""
+class Snapshot:
+    """The rows of the log at one moment, to be read a little at a time."""
 
     def __init__(self, parts: list[_Part]) -> None:
         self._parts = parts
@@ -87,7 +101,7 @@ class Ticks:
     def chunks(self, from_episode: int = 0) -> Iterator[NDArray[Any]]:
         for part in self._parts:
             for start in range(part.rows_before(from_episode), part.rows, _CHUNK_ROWS):
-                yield part.read(start, min(_CHUNK_ROWS, part.rows - start))
+                yield part.upgrade(part.read(start, min(_CHUNK_ROWS, part.rows - start)))
 
 
 class TickWriter:
@@ -104,7 +118,8 @@ class TickWriter:
         self._max_rows = max(1, int(max_bytes // self._size))
         self._file_rows = max(1, min(self._max_rows // _FILES, _MAX_FILE_BYTES // self._size))
         self._paths = deque(log.files())
-        self._rows = deque(path.stat().st_size // self._size for path in self._paths)
+        # An older file counts as the rows of today that would take its room.
+        self._rows = deque(math.ceil(path.stat().st_size / self._size) for path in self._paths)
         self._total = sum(self._rows)
         self._file: IO[bytes] | None = None
         self._make_room(0)  # so that the first append is as light as the rest
@@ -129,7 +144,7 @@ class TickWriter:
 
     def _make_room(self, wanted: int) -> tuple[IO[bytes], int]:
         """The file to append to, and how many of the rows it can take."""
-        if not self._rows or self._rows[-1] >= self._file_rows:
+        if not self._rows or self._rows[-1] >= self._file_rows or self._paths[-1].name[_DIGITS:] != _SUFFIX:
             self._start_file()
         count = min(wanted, self._file_rows - self._rows[-1])
         while self._total + count > self._max_rows:
@@ -142,7 +157,8 @@ class TickWriter:
     def _start_file(self) -> None:
         self.close()
         self._log.folder.mkdir(exist_ok=True)
-        path = self._log.folder / f"{int(self._paths[-1].stem) + 1 if self._paths else 1:08}.bin"
+        last = int(self._paths[-1].name[:_DIGITS]) if self._paths else 0
+        path = self._log.folder / f"{last + 1:0{_DIGITS}}{_SUFFIX}"
         path.touch()
         if self._durable:
             sync_folder(self._log.folder)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import Policy, TablePolicy
 from epochq.controller.settings import suggest
 from epochq.telemetry.messages import MAX_MAP_SIDE, MAX_SENSORS
 
@@ -30,6 +30,7 @@ def chosen_axes(spec: Spec, names: Sequence[str] | None) -> list[int]:
 
 def picture(spec: Spec, policy: Policy, axes: Sequence[int], readings: Floats) -> dict[str, Any]:
     """`readings` is a typical observation. It fixes the sensors that are on neither axis."""
+    assert isinstance(policy, TablePolicy)
     if policy.edges:
         states, legend = _slice(spec, policy, axes, readings)
     else:
@@ -63,7 +64,7 @@ def _wrapped(count: int) -> _Plane:
     return np.arange(math.ceil(shown / width) * width).reshape(-1, width) * stride, {"stride": stride}
 
 
-def _slice(spec: Spec, policy: Policy, axes: Sequence[int], readings: Floats) -> _Plane:
+def _slice(spec: Spec, policy: TablePolicy, axes: Sequence[int], readings: Floats) -> _Plane:
     shape = [len(edges) + 1 for edges in policy.edges]
     axes = axes or sorted(sorted(range(len(shape)), key=shape.__getitem__)[-2:])
     origin = policy.state(readings)

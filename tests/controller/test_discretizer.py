@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from epochq.controller.discretizer import STATE_BUDGET, Discretizer, table_edges
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Sensor, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import TablePolicy
 
 
 def spec(*sensors):
@@ -36,7 +36,7 @@ def test_default_bins_rise_inside_the_range_and_keep_to_the_budget(count, ends):
 @given(st.lists(st.floats(allow_nan=False) | st.sampled_from([-1.0, 0.0, 3.0]), min_size=3, max_size=3))
 def test_the_index_is_the_policys_state(readings):
     edges = ((-1.0, 0.0, 3.0), (), (0.0,))
-    assert Discretizer(edges).index(readings) == Policy(np.zeros(8), np.zeros(8), edges).state(readings)
+    assert Discretizer(edges).index(readings) == TablePolicy(np.zeros(8), np.zeros(8), edges).state(readings)
 
 
 def test_readings_out_of_range_are_clipped_and_counted():

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import epochq
+from benchmarks.by_hand import ByHand
 from benchmarks.exact import Rules
 from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
 from epochq.plants import maps
@@ -92,7 +93,7 @@ def test_however_the_sweep_is_cut_it_ends_at_the_optimum_of_the_counts(seed, sli
     rng, states, actions = np.random.default_rng(seed), 150, 3
     successors = rng.integers(states, size=(states, actions, branching))
     rewards = rng.normal(size=(states, actions)).round(1)
-    learner = EpochLearner(epochq.Spec(states=states, actions=actions), EpochOptions(gamma=0.9), seed)
+    learner = ByHand(EpochLearner(epochq.Spec(states=states, actions=actions), EpochOptions(gamma=0.9), seed))
     for _ in range(8):
         state, action = 10, learner.begin(10)
         for _ in range(300):
@@ -120,7 +121,7 @@ def test_however_the_sweep_is_cut_it_ends_at_the_optimum_of_the_counts(seed, sli
 
 
 def test_many_outcomes_of_one_action_are_all_kept():
-    learner = EpochLearner(epochq.Spec(states=1500, actions=1), EpochOptions(), 0)
+    learner = ByHand(EpochLearner(epochq.Spec(states=1500, actions=1), EpochOptions(), 0))
     for after in range(1500):
         learner.begin(0)
         learner.step(0, 0.0, after, False, True)

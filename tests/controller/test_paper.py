@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import epochq
+from benchmarks.by_hand import ByHand
 from epochq.controller.tabular.paper import PaperLearner, PaperOptions
 from epochq.plants.grid import Grid, GridOptions
 from epochq.plants.maps import MAZE
@@ -24,7 +25,7 @@ def sweep(learner):
 
 def chain(outcome="terminated"):
     """0 -> 1 -> 2 -> end, with reward 2 on the last step."""
-    learner = PaperLearner(epochq.Spec(states=4, actions=1), PaperOptions(), 0)
+    learner = ByHand(PaperLearner(epochq.Spec(states=4, actions=1), PaperOptions(), 0))
     learner.begin(0)
     learner.step(0, 0.0, 1, False, True)
     learner.step(0, 0.0, 2, False, True)
@@ -47,7 +48,7 @@ def test_a_truncated_episode_has_no_sweep():
 
 def test_the_queue_holds_the_distances_of_fig_3():
     maze = Grid(MAZE, GridOptions())
-    learner = PaperLearner(maze.spec, PaperOptions(), 0)
+    learner = ByHand(PaperLearner(maze.spec, PaperOptions(), 0))
     visited = {state for state, distance in enumerate(np.ravel(FIG_3)) if distance is not None}
     moves = [
         (state, action, maze._next[4 * state + action]) for state in visited - {8} for action in range(4)

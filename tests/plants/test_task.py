@@ -72,20 +72,20 @@ def test_the_sweep_and_the_tick_judge_alike(name, seed):
 
 def test_a_function_sees_names_and_may_end_the_episode(tmp_path):
     task = with_function(tmp_path, "return sensors['reach'] + actuators['motor'] + 9, sensors['turn'] > 90")
-    assert task.judge([0.25, 0.0], 1) == (9.75, False)
-    rewards, ends = task.spec.judge(np.array([[0.25, 100.0], [0.0, 0.0], [1.5, 0.0]]), 0)
+    assert task.judge([0.25, 0.0], (0.5,)) == (9.75, False)
+    rewards, ends = task.spec.judge(np.array([[0.25, 100.0], [0.0, 0.0], [1.5, 0.0]]), (-0.5,))
     assert (rewards.tolist(), ends.tolist()) == ([8.75, 8.5, 10.0], [True, False, True])
 
 
 def test_a_limit_is_no_escape_from_a_function_that_charges_for_each_tick(tmp_path):
     task = with_function(tmp_path, "return -abs(sensors['turn']) / 180", max_steps=50)
-    reward, ended = task.judge([1.5, 0.0], 0)
+    reward, ended = task.judge([1.5, 0.0], (-0.5,))
     assert ended and reward < -1 / (1 - 0.998)
 
 
 def test_a_function_that_ends_the_episode_itself_keeps_its_own_reward(tmp_path):
     task = with_function(tmp_path, "return (-7, True) if abs(sensors['reach']) > 1 else -1")
-    assert task.judge([1.5, 0.0], 0) == (-7.0, True)
+    assert task.judge([1.5, 0.0], (-0.5,)) == (-7.0, True)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_faulty_function_is_refused_before_anything_moves(tmp_path, body, mess
 
 def test_a_function_that_fails_later_is_a_fault(tmp_path):
     with pytest.raises(PlantFault, match="ZeroDivisionError"):
-        with_function(tmp_path, "return 1 / sensors['turn']").judge([0.0, 0.0], 0)
+        with_function(tmp_path, "return 1 / sensors['turn']").judge([0.0, 0.0], (-0.5,))
 
 
 def test_a_bad_start_is_explained():

@@ -10,6 +10,7 @@ from epochq.controller.fitted.noise import Whitener
 from epochq.controller.fitted.samples import CAPACITY, merged, transitions
 from epochq.controller.fitted.terms import action_features
 from epochq.controller.plant import Sensor, Spec
+from epochq.controller.ticks import tick_dtype
 
 SPEC = Spec(actions=2, sensors=(Sensor("angle", -math.pi, math.pi, wraps=True), Sensor("spin", -8, 8)))
 FEATURES = action_features(SPEC)
@@ -24,11 +25,13 @@ def episode(seed, ticks=150, delay=0.0, noise=0.0):
     state = rng.uniform(-3, 3, 2)
     for tick in range(ticks):
         angle, spin = state + noise * rng.normal(size=2)
-        rows.append([math.remainder(angle, math.tau), spin, tick, action, action, 0, 0, tick > 0])
+        rows.append(
+            (0, 1, tick, 0, action, 0, 0, True, False, [math.remainder(angle, math.tau), spin], [], [])
+        )
         action = rng.integers(2)
         pushes.insert(0, 2.0 * action - 1)
         state = np.array(swing(*state, np.interp(delay, range(6), pushes[:6])))
-    return np.array(rows)
+    return np.array(rows, tick_dtype(2, 0))
 
 
 def fitted(episodes):

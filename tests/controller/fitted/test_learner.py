@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import epochq
+from benchmarks.by_hand import ByHand
 from epochq.catalog import make_plant
 from epochq.config import load_config
 from epochq.controller.errors import BadInput
-from epochq.controller.fitted.learner import FittedLearner, FittedOptions
-from epochq.controller.fitted.tick import RECORDED
+from epochq.controller.fitted.learner import RECORDED, FittedLearner, FittedOptions
 from epochq.controller.loop import Run
 from epochq.controller.plant import Context, Sensor, Simulation, Spec, Step
 
@@ -43,7 +43,7 @@ def trained(plant, episodes, learner=None):
 
 def play(plant, learner, seed=0):
     """One episode, with no sweep. Returns its actions and its reward."""
-    plant.context = Context(seed)
+    plant.context, learner = Context(seed), ByHand(learner)
     actions, reward = [learner.begin(plant.start())], 0.0
     for _ in range(plant.spec.max_steps):
         step = plant.step(actions[-1])
@@ -218,7 +218,7 @@ def test_a_delay_that_the_plant_reports_is_predicted_too():
 
 def test_the_tick_takes_the_policys_action_and_counts_clipped_readings():
     plant = built_in("ballbeam")
-    learner = trained(plant, 3).learner
+    learner = ByHand(trained(plant, 3).learner)
     policy, frozen = learner.policy(), learner.frozen()
     points = [*np.random.default_rng(0).uniform(-1, 1, (200, 3)).tolist(), [axis[2] for axis in policy.edges]]
     assert [frozen.begin(point) for point in points] == [policy(point) for point in points]
@@ -230,7 +230,7 @@ def test_the_tick_takes_the_policys_action_and_counts_clipped_readings():
 
 def test_the_q_step_is_watkins_and_ignores_what_is_untrusted_or_nan():
     spec = Spec(actions=1, sensors=(Sensor("x", 0, 2, bins=2),))
-    learner = FittedLearner(spec, FittedOptions(beta=0.5, gamma=0.9), 0)
+    learner = ByHand(FittedLearner(spec, FittedOptions(beta=0.5, gamma=0.9), 0))
     learner.begin([0.5])
     learner.step(0, 4.0, [1.5], False, True)
     learner.step(0, 1.0, [0.5], False, True)
@@ -238,7 +238,7 @@ def test_the_q_step_is_watkins_and_ignores_what_is_untrusted_or_nan():
     learner.step(0, math.nan, [0.5], False, True)
     learner.step(0, 99.0, [math.nan], False, True)
     learner.end_episode("truncated")
-    assert learner.policy().values.tolist() == [2.0, 0.5 * (1 + 0.9 * 2)]
+    assert learner.save()["q"][:, 0].tolist() == [2.0, 0.5 * (1 + 0.9 * 2)]
     assert learner.health["samples"] == 2
 
 
@@ -274,7 +274,7 @@ def test_a_set_epsilon_is_held():
 
 
 def test_an_episode_longer_than_the_record_gives_only_true_transitions():
-    learner = FittedLearner(Spec(actions=1, sensors=(Sensor("x"),)), FittedOptions(), 0)
+    learner = ByHand(FittedLearner(Spec(actions=1, sensors=(Sensor("x"),)), FittedOptions(), 0))
     learner.begin([0.0])
     for tick in range(1, 2 * RECORDED + 77):
         learner.step(0, 0.0, [float(tick)], False, True)

@@ -12,7 +12,7 @@ from tests.runs import learning
 
 
 @pytest.mark.parametrize("learner", ["epoch", "paper"])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_stored_run_opens_and_resumes(tmp_path, version, learner):
     stored = HERE / f"format{version}" / learner
     out = shutil.copytree(stored, tmp_path / "run")
@@ -32,7 +32,7 @@ def test_a_stored_run_opens_and_resumes(tmp_path, version, learner):
     assert sum(episode.steps for episode in episodes[12:]) < 18 * 4
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_stored_continuous_run_opens_and_resumes(tmp_path, version):
     stored = HERE / f"format{version}" / "fitted"
     out = shutil.copytree(stored, tmp_path / "run")

@@ -13,7 +13,7 @@ from epochq.controller.ticks import tick_dtype
 from epochq.store.ticklog import TickLog, TickWriter
 from tests.runs import Counter
 
-DTYPE = tick_dtype(2)
+DTYPE = tick_dtype(2, 1)
 
 
 def numbered(count):

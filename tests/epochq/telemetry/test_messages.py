@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from epochq.controller.errors import BadInput
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Sensor, Spec
-from epochq.controller.policy import Policy
+from epochq.controller.policy import TablePolicy
 from epochq.telemetry import outbox, reports, telemetry_observer
 from epochq.telemetry.curve import LearningCurve
 from epochq.telemetry.messages import MAX_CURVE_POINTS, Map, Status
@@ -99,7 +99,7 @@ def test_a_flood_of_episodes_is_thinned_to_the_newest_and_counted():
 
 
 def numbered(states, edges=()):
-    return Policy(np.arange(states, dtype=np.int32), np.arange(states, dtype=float), edges)
+    return TablePolicy(np.arange(states, dtype=np.int32), np.arange(states, dtype=float), edges)
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=3), st.data())

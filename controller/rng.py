@@ -7,39 +7,39 @@ from numpy.typing import NDArray
 
 from epochq.controller.jit import inline
 
-Dice = NDArray[np.uint64]
+RngState = NDArray[np.uint64]
 
 
-def new_dice(seed: int) -> Dice:
+def new_rng_state(seed: int) -> RngState:
     return np.random.SeedSequence([seed, 2]).generate_state(1, np.uint64).astype(np.uint64)
 
 
 @inline
-def uniform(dice: Dice) -> float:
+def uniform(rng: RngState) -> float:
     """A draw from [0, 1), by SplitMix64."""
-    dice[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = dice[0]
+    rng[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = rng[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
 @inline
-def below(dice: Dice, count: int) -> int:
-    return int(uniform(dice) * count)
+def below(rng: RngState, count: int) -> int:
+    return int(uniform(rng) * count)
 
 
 @inline
-def epsilon_greedy(q: NDArray[Any], state: int, epsilon: float, dice: Dice) -> int:
+def epsilon_greedy(q: NDArray[Any], state: int, epsilon: float, rng: RngState) -> int:
     """Any action with probability ε, else a best one. Ties are broken at random."""
-    if epsilon > 0.0 and uniform(dice) < epsilon:
-        return below(dice, q.shape[1])
+    if epsilon > 0.0 and uniform(rng) < epsilon:
+        return below(rng, q.shape[1])
     best, ties = 0, 1
     for action in range(1, q.shape[1]):
         if q[state, action] > q[state, best]:
             best, ties = action, 1
         elif q[state, action] == q[state, best]:
             ties += 1
-            if below(dice, ties) == 0:
+            if below(rng, ties) == 0:
                 best = action
     return best

@@ -1,0 +1,85 @@
+"""All that is known of older formats. They are upgraded as they are read, and their files stay as they are.
+
+A resumed run writes its next checkpoint, and its further ticks, in today's format. Each checkpoint and each
+file of ticks says which format it has, so a folder is whole at every moment of that change.
+
+To change what a checkpoint holds, add a step to `_STEPS`, or for a learner's arrays to `_LEARNER_STEPS`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epochq.controller.policy import Arrays, TablePolicy
+from epochq.controller.ticks import NO_ACTION, Ticks, tick_dtype
+from epochq.store.manifest import FORMAT, Manifest
+from epochq.store.ticklog import Layout
+
+
+@dataclass
+class Contents:
+    """A checkpoint as it was read. A step changes it in place."""
+
+    about: dict[str, Any]
+    policy: Arrays
+    learner: Arrays
+    """Empty if the reader has no use for it."""
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        manifest: dict[str, Any] = self.about["manifest"]
+        return manifest
+
+
+def upgrade(contents: Contents) -> None:
+    for old in range(contents.manifest["format"], FORMAT):
+        for step in _STEPS[old] + (_LEARNER_STEPS[old] if contents.learner else []):
+            step(contents)
+
+
+def _policy_gets_a_kind(old: Contents) -> None:
+    old.about["policy"] = TablePolicy.kind
+    old.policy = TablePolicy(old.policy["actions"], old.policy["values"], old.about.pop("edges")).arrays()
+
+
+def _actuators_get_names(old: Contents) -> None:
+    values, named = old.manifest["action_values"], old.manifest["settings"]["task"].get("actuators")
+    old.manifest["actuators"] = named or [f"u{index}" for index in range(len(values[0]) if values else 0)]
+    old.manifest["actuator_ranges"] = []
+
+
+def _dice_become_rng_state(old: Contents) -> None:
+    # A user's own learner may have an array of that name, which it still looks for.
+    if "q" in old.learner and "dice" in old.learner and old.learner["dice"].dtype == np.uint64:
+        old.learner["rng_state"] = old.learner.pop("dice")
+
+
+_Steps = dict[int, list[Callable[[Contents], None]]]
+"""By the format that they start from, in order."""
+
+_STEPS: _Steps = {1: [_policy_gets_a_kind, _actuators_get_names]}
+_LEARNER_STEPS: _Steps = {1: [_dice_become_rng_state]}
+
+
+def old_tick_layouts(manifest: Manifest, episodes: Callable[[], NDArray[Any]]) -> list[Layout]:
+    """Format 1 had no `terminated` and no actuator values. The `episodes` and the manifest give both."""
+    dtype = tick_dtype(len(manifest.readings), len(manifest.actuators))
+    kept = ("time", "episode", "step", "action", "applied", "reward", "lateness", "trusted", "readings")
+
+    def from_format_1(old: NDArray[Any]) -> Ticks:
+        rows = np.zeros(len(old), dtype)
+        for name in kept:
+            rows[name] = old[name]
+        for command, action in (("command", "action"), ("applied_command", "applied")):
+            known = (old[action] >= 0) & (old[action] < len(manifest.action_values))
+            if known.any():
+                rows[command][known] = np.array(manifest.action_values)[old[action][known]]
+        outcomes = episodes()["outcome"]
+        last = (old["action"] == NO_ACTION) & (old["episode"] > 0) & (old["episode"] <= len(outcomes))
+        rows["terminated"][last] = outcomes[old["episode"][last] - 1] == b"terminated"
+        return rows
+
+    return [Layout(".bin", np.dtype([(name, dtype[name]) for name in kept]), from_format_1)]

@@ -1,0 +1,46 @@
+"""The kinds of policy that a checkpoint can hold. A file names a kind, and never code."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
+
+from epochq.controller.errors import BadInput
+from epochq.controller.policy import Arrays, Policy
+
+KINDS = {"table": "epochq.controller.policy:TablePolicy"}
+"""Each is imported only when a run has one."""
+
+_OWN = "own"
+
+
+class OwnPolicy(Policy):
+    """Stands in for a policy that is a user's own code: its arrays can be read, but it cannot act."""
+
+    kind = _OWN
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._arrays = dict(arrays)
+
+    def act(self, *_: object, **__: object) -> NoReturn:
+        raise BadInput(
+            "this run's policy is its learner's own code, which a run folder does not hold; "
+            "start from the run with that learner.name, and --frozen or 0 episodes"
+        )
+
+    def arrays(self) -> Arrays:
+        return self._arrays
+
+
+def kind_of(policy: Policy) -> str:
+    """A subclass of a known kind may act in its own way, so it is not stored as that kind."""
+    known = policy.kind in KINDS and pkgutil.resolve_name(KINDS[policy.kind]) is type(policy)
+    return policy.kind if known else _OWN
+
+
+def restore(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Policy:
+    policy: Policy = (
+        OwnPolicy(arrays) if kind == _OWN else pkgutil.resolve_name(KINDS[kind]).from_arrays(arrays)
+    )
+    return policy
