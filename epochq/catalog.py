@@ -18,6 +18,7 @@ from epochq.extras import need
 from epochq.plants import continuous, maps
 from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
 from epochq.plants.loading import load_object, read_text
+from epochq.plants.map_files import parse_map
 from epochq.plants.simulated import SimulatedPlant
 from epochq.registry import Registry
 
@@ -89,7 +90,7 @@ def make_plant(config: Config, given: object = None) -> Plant:
         raise BadInput(f"{name}: name the class too, as {name}:Class")
     if path.suffix or len(Path(name).parts) > 1 or path.is_file():
         options = parse(GridOptions, config.plant, "plant")
-        return Grid(maps.parse_map(read_text(path, _MAX_MAP_BYTES), name), options)
+        return Grid(parse_map(read_text(path, _MAX_MAP_BYTES), name, options.start, options.goal), options)
     known = ["maze", *maps.CHANGING, *continuous.NAMES, *entry_points(group="epochq.plants").names]
     raise BadInput(f"{name}: no such plant or file; {suggest(name, known)}")
 

@@ -27,8 +27,9 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
     ]:
         lines.append("; ".join(counters))
     if isinstance(plant, Grid):
-        rows, steps = plant.route(result.policy)
-        lines.append(f"learned route: {steps:,} steps" if steps else "no route to the goal is known yet")
+        route = plant.route(result.policy)
+        rows = route.picture
+        lines.append(plant.verdict(route))
         if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
             lines += ["  " + " ".join(row) for row in rows]
     return "\n".join([*lines, f"run folder: {result.out}"])

@@ -1,14 +1,15 @@
-"""Grid maps: the text format, and the built-in ones."""
+"""Grid maps: the built-in ones, and ways across them."""
 
 import re
 from collections import deque
+from typing import NamedTuple
 
-from epochq.controller.discretizer import check_table_size
 from epochq.controller.errors import BadInput
 
 Layout = tuple[str, ...]
 
 START, GOAL, WALL, FREE, PIT = "SG#.X"
+_NAMES = {START: "the start", GOAL: "the goal", WALL: "a wall", PIT: "a pit"}
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 
 MAZE = (".......#G", "..#....#.", "S.#....#.", "..#......", ".....#...", ".........")
@@ -24,56 +25,42 @@ CHANGING = {
     "shortcut": (_with_wall(".########"), _with_wall(".#######."), 3000),
 }
 
-_SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
-_UNKNOWN = re.compile(r"[^SGXsgx#.,;\s]")
+
+class Cell(NamedTuple):
+    """Column and row, from 0 at the top left, as in MovingAI's scenarios."""
+
+    x: int
+    y: int
 
 
-def parse_map(text: str, source: str) -> Layout:
-    """Letter case, blank lines, and spaces, commas or semicolons between cells make no difference."""
-    if stray := _UNKNOWN.search(text):
-        line, column = (
-            text.count("\n", 0, stray.start()) + 1,
-            stray.start() - text.rfind("\n", 0, stray.start()),
-        )
-        raise BadInput(
-            f"{source}:{line}:{column}: unknown character {stray.group()!r}; "
-            "a map has S (start), G (goal), # (wall), . (free) and X (pit)"
-        )
-    rows = _rows_of(text, source)
-    layout = tuple(rows.values())
-    cells = "".join(layout)
-    check_table_size(len(cells), len(MOVES), f"use a smaller map than {source}")
-    for mark, meaning in ((START, "start"), (GOAL, "goal")):
-        if mark not in cells:
-            raise BadInput(f"{source}: the map has no {meaning} ({mark})")
-    distances = distances_to_goal(layout)
-    for start in re.finditer(START, cells):
-        if distances[start.start()] < 0:
-            row_index, column = divmod(start.start(), len(layout[0]))
-            raise BadInput(
-                f"{source}:{list(rows)[row_index]}:{column + 1}: the goal is unreachable from this start"
-            )
-    return layout
+def with_ends(layout: Layout, start: Cell | None, goal: Cell | None) -> Layout:
+    """The map with `start` and `goal`, where given, in place of its own."""
+    ends = [
+        (name, mark, cell) for name, mark, cell in (("start", START, start), ("goal", GOAL, goal)) if cell
+    ]
+    rows = list(layout)
+    for _, mark, _ in ends:
+        rows = [row.replace(mark, FREE) for row in rows]
+    for name, mark, (x, y) in ends:
+        place = f"plant.{name}: x={x} (the column), y={y} (the row), from 0 at the top left,"
+        if not (0 <= y < len(rows) and 0 <= x < len(rows[y])):
+            size = f"{len(rows[0]) if rows else 0} columns and {len(rows)} rows"
+            raise BadInput(f"{place} is outside the map of {size}")
+        if rows[y][x] != FREE:
+            raise BadInput(f"{place} is {_NAMES[rows[y][x]]}, not a free cell")
+        rows[y] = rows[y][:x] + mark + rows[y][x + 1 :]
+    return tuple(rows)
 
 
-def _rows_of(text: str, source: str) -> dict[int, str]:
-    """The rows of cells, by line number."""
-    lines = {number: line.strip().rstrip(",; \t") for number, line in enumerate(text.upper().split("\n"), 1)}
-    rows = {number: line for number, line in lines.items() if line}
-    separated, width = any(map(_SEPARATOR.search, rows.values())), 0
-    for number, line in rows.items():
-        if separated:
-            cells = _SEPARATOR.split(line)
-            if any(len(cell) != 1 for cell in cells):  # a gap may have been meant as a free cell
-                raise BadInput(
-                    f"{source}:{number}: put a separator between all cells of a map or between none, "
-                    "and write . for a free cell"
-                )
-            rows[number] = line = "".join(cells)
-        width = width or len(line)
-        if len(line) != width:
-            raise BadInput(f"{source}:{number}: this row has {len(line)} cells and the first has {width}")
-    return rows
+def route_lengths(layout: Layout) -> dict[Cell, int]:
+    """The fewest steps to a goal from each start, or -1."""
+    distances, width = distances_to_goal(layout), len(layout[0])
+    starts = (start.start() for start in re.finditer(START, "".join(layout)))
+    return {Cell(start % width, start // width): distances[start] for start in starts}
+
+
+def stranded_start(layout: Layout) -> Cell | None:
+    return next((start for start, length in route_lengths(layout).items() if length < 0), None)
 
 
 def distances_to_goal(layout: Layout) -> list[int]:

@@ -9,9 +9,8 @@ from epochq.catalog import make_plant, rig_for
 from epochq.config import Config
 from epochq.controller.learner import Learner
 from epochq.controller.plant import Plant, Spec, actuators_of, readings_of
-from epochq.controller.settings import parse
 from epochq.plants import continuous
-from epochq.plants.grid import ChangingGrid, ChangingGridOptions, Grid, GridOptions
+from epochq.plants.grid import Grid
 from epochq.plants.simulated import SimulatedPlant
 from epochq.store.manifest import FORMAT, Manifest
 from epochq.store.settings import WITHHELD, storable
@@ -74,8 +73,8 @@ def _plant_defaults(config: Config, plant: Plant) -> dict[str, Any]:
         return {}
     if type(plant) is SimulatedPlant and ".py:" not in config.name:
         return plant.rig.options.model_dump()
-    if type(plant) in (Grid, ChangingGrid) and ".py:" not in config.name:
-        return parse(GridOptions if type(plant) is Grid else ChangingGridOptions, config.plant).model_dump()
+    if isinstance(plant, Grid) and ".py:" not in config.name:
+        return plant.options.model_dump()
     return {}
 
 

@@ -22,7 +22,7 @@ def test_the_shortest_path_is_found_at_any_scale_and_sign(goal_reward, step_cost
     settings = {"plant.goal_reward": goal_reward, "plant.step_cost": step_cost}
     for seed in range(10):
         result = epochq.train("maze", 50, seed, settings=settings)
-        assert Grid(maps.MAZE, GridOptions()).route(result.policy)[1] == 14
+        assert Grid(maps.MAZE, GridOptions()).route(result.policy)[1:] == (14, "G")
         assert result.timing.ticks <= 1640
 
 

@@ -1,13 +1,11 @@
 import asyncio
+import json
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import epochq
 from epochq.controller.plant import Context
-from epochq.plants import maps
 from epochq.plants.grid import Grid, GridOptions
 from epochq.plants.loading import load_object
 from tests.parts import ROOT
@@ -66,35 +64,48 @@ def test_a_finished_plant_refuses_a_step():
         asyncio.run(overstep(Grid(("SG",), GridOptions())))
 
 
-@given(
-    ending=st.sampled_from(["\n", "\r\n", "\r", "  \n", "\n\n"]),
-    between=st.sampled_from(["", " ", "\t", ",", ";"]),
-    case=st.sampled_from([str.upper, str.lower]),
-    bom=st.sampled_from(["", "\ufeff"]),
-)
-def test_a_map_reads_the_same_however_it_was_saved(tmp_path_factory, ending, between, case, bom):
-    path = tmp_path_factory.mktemp("maps") / "ma pièce.txt"
-    path.write_bytes((bom + case(ending.join(between.join(row) for row in maps.MAZE))).encode())
-    assert epochq.train(path, 0)._run.spec.layout == maps.MAZE
+def corridor(length):
+    return ("XS" + "." * (length - 1) + "G",)
 
 
 @pytest.mark.parametrize(
-    "text, message",
-    [
-        ("", "m: the map has no start"),
-        ("S..", "m: the map has no goal"),
-        ("\n.S#G", "m:2:2: the goal is unreachable"),
-        ("SXG", "unreachable"),
-        ("#S\nG#", "unreachable"),
-        ("S.G\n.?.", r"m:2:2: unknown character '\?'"),
-        ("S.G\n..", "m:2: this row has 2 cells and the first has 3"),
-        ("#S #\n# G#", "m:1: .*write . for a free cell"),
-        ("S,,G\n.,,.", "m:1: .*write . for a free cell"),
-        ("S G\n...", "write . for a free cell"),
-        ("SG" + "." * 5_000_000, "past the limit"),
-    ],
-    ids=lambda value: value[:20],
+    "length, step_cost, slip", [(30, 0.1, 0), (30, 1e6, 0), (30, 0.1, 0.2), (300, 0.01, 0), (1500, 1, 0)]
 )
-def test_a_bad_map_names_the_place_and_the_cause(text, message):
+def test_by_default_arriving_beats_a_pit(length, step_cost, slip):
+    grid = Grid(corridor(length), GridOptions(step_cost=step_cost, slip=slip))
+    route = grid.route(epochq.train(grid, 60).policy)
+    assert grid.verdict(route) == f"learned route: {length:,} steps"
+
+
+def test_a_pit_that_the_users_rewards_ask_for_is_reported():
+    grid = Grid(corridor(30), GridOptions(step_cost=0.1, pit_reward=-1))
+    verdict = grid.verdict(grid.route(epochq.train(grid, 30).policy))
+    assert "ends in a pit after 1 step, not at the goal" in verdict
+    assert "plant.pit_reward=-11 " in verdict
+
+
+def test_a_run_stores_the_pit_reward_that_it_used(tmp_path):
+    (tmp_path / "m.txt").write_text(corridor(30)[0])
+    epochq.train(tmp_path / "m.txt", 1, settings={"plant.step_cost": 0.1}, out=tmp_path / "run")
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["plant"]["pit_reward"] == -11
+
+
+@pytest.mark.parametrize("start", [[3, 1], (3, 1), "3,1", "(3, 1)", {"y": 1, "x": 3}])
+def test_a_start_is_a_column_and_then_a_row(start):
+    layout = Grid(("S..G", "...."), GridOptions(start=start, goal=[0, 0])).spec.layout
+    assert layout == ("G...", "...S")
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"plant.start": [2, 1]}, r"x=2 \(the column\), y=1 \(the row\).* is a wall"),
+        ({"plant.goal": [0, 8]}, "outside the map of 9 columns and 6 rows"),
+        ({"plant.goal": [-1, 0]}, "outside the map"),
+        ({"plant.goal": [0, 2]}, "is the start"),
+        ({"plant.start": 7}, r"plant.start: must be \[x, y\]"),
+    ],
+)
+def test_a_misplaced_start_or_goal_is_refused(settings, message):
     with pytest.raises(epochq.BadInput, match=message):
-        maps.parse_map(text, "m")
+        epochq.train("maze", 1, settings=settings)

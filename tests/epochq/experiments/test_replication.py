@@ -7,7 +7,8 @@ import pytest
 
 from epochq.commands.paper import paper
 from epochq.experiments.paper import MAZES, PUBLISHED_QUEUE, figure_3_queue
-from epochq.plants.maps import MAZE, distances_to_goal, parse_map
+from epochq.plants.map_files import parse_map
+from epochq.plants.maps import MAZE, distances_to_goal
 
 LAYOUTS = [MAZE, *(parse_map(Path(maze.plant).read_text(), "") for maze in list(MAZES.values())[1:])]
 
