@@ -33,6 +33,10 @@ def parse(model: type[S], values: Mapping[str, Any], place: str = "") -> S:
     if error["type"] == "extra_forbidden":
         *parents, key = error["loc"]
         raise BadInput(f"{path}: unknown key; {suggest(str(key), _keys_at(model, parents))}")
+    if error["type"] == "model_type":
+        raise BadInput(
+            f"{path}: must be a table with keys from {', '.join(_keys_at(model, [*error['loc']]))}"
+        )
     cause = error["msg"].removeprefix("Value error, ")
     if error["type"] != "value_error" and isinstance(error["input"], int | float | str):
         cause += f", not {error['input']!r:.40}"

@@ -116,8 +116,11 @@ class Session:
         self._learner_name = config.learner_name
         plant = make_plant(config, given)
         realtime = request.realtime or not isinstance(plant, Simulation)  # hardware is never run flat out
+        spec = plant.spec
+        if origin.keeps_to_levels() and not spec.judge:
+            spec = dataclasses.replace(spec, actuator_ranges=())
         with announcing_compilation():
-            learner = make_learner(config, plant.spec, request.seed or 0)
+            learner = make_learner(config, spec, request.seed or 0)
         facts = {"episodes": self.episodes, "realtime": realtime, "frozen": request.frozen}
         manifest = describe(config, request.label, plant, learner, started_from=origin.started_from, **facts)
         manifest = origin.teach(learner, manifest)

@@ -1,5 +1,6 @@
 """Joins a config's [plant] and [task] tables into a task and, if it can be simulated, its physics."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +8,13 @@ from typing import Any
 
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import parse, suggest
+from epochq.plants.merging import merge
 from epochq.plants.physics.ballbeam import BallBeam
 from epochq.plants.physics.base import Physics, RigOptions
 from epochq.plants.physics.cartpole import CartPole
 from epochq.plants.physics.rover import Rover
 from epochq.plants.physics.users import UsersPhysics
 from epochq.plants.task import Task
-from epochq.plants.task_table import overlay
 
 _PHYSICS: dict[str, type[Physics]] = {"cartpole": CartPole, "ballbeam": BallBeam, "rover": Rover}
 NAMES = tuple(_PHYSICS)
@@ -52,7 +53,7 @@ def load_rig(
         return Rig(Task(changes, folder), None, RigOptions())
     if name not in _PHYSICS:
         raise BadInput(f"{name} is not a built-in continuous plant; {suggest(name, NAMES)}")
-    kind = _PHYSICS[name]
+    kind, overlay = _PHYSICS[name], functools.partial(merge, path=("task",))
     physics = kind(parse(kind.Options, options, "plant"))
     table = kind.task
     if (preset := changes.pop("preset", None)) is not None:
@@ -61,11 +62,14 @@ def load_rig(
         table = overlay(table, kind.presets[preset])
         if overlay(table, changes) == overlay(kind.task, changes):
             raise BadInput(f"task.preset: {preset} has no effect; remove the bins or edges that override it")
-    built = Task(overlay(table, changes), folder)
+    whole = overlay(table, changes)
+    if isinstance(ranges := whole["actuators"], Mapping) and ranges.keys() == set(table["actuators"]):
+        whole["actuators"] = {name: ranges[name] for name in table["actuators"]}  # in the physics' order
+    built = Task(whole, folder)
     for sensor in built.sensors:
         if sensor.name not in table["sensors"]:
             known = suggest(sensor.name, table["sensors"])
             raise BadInput(f"task.sensors.{sensor.name}: {name} has no such sensor; {known}")
-    if list(built.actuators) != table["actuators"]:
+    if list(built.actuators) != list(table["actuators"]):
         raise BadInput(f"task.actuators: those of {name} are {', '.join(table['actuators'])}")
     return Rig(built, physics, physics.options)

@@ -12,16 +12,17 @@ from gymnasium import spaces
 from pydantic import Field
 
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Codec, Observation, Sensor, Simulation, Spec, Step
+from epochq.controller.plant import MAX_ACTUATORS, Action, Codec, Observation, Sensor, Simulation, Spec, Step
 from epochq.controller.settings import Settings
+from epochq.plants.levels import coarse_actions
 
 _MAX_ACTIONS = 4096
 _HUGE = 1e30  # environments write "unbounded" as the largest float32
 
 
 class GymOptions(Settings):
-    levels: int = Field(3, ge=2, le=_MAX_ACTIONS)
-    """How many values each continuous action is cut into."""
+    levels: int | None = Field(None, ge=2, le=_MAX_ACTIONS)
+    """How many values each continuous action is cut into. None leaves them smooth."""
     bins: int | tuple[int, ...] | None = None
     """Bins for every continuous reading, or for each one."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -34,7 +35,9 @@ class GymPlant(Simulation):
     def __init__(self, env: gymnasium.Env[Any, Any], options: GymOptions, *, owned: bool = False) -> None:
         self._env, self._owned = env, owned
         self.label = f"gym:{env.spec.id}" if env.spec else type(env.unwrapped).__name__
-        self._actions = _actions_of(env.action_space, options.levels)
+        self._space = space = env.action_space
+        ranges = () if options.levels else _ranges_of(space)
+        self._actions = _actions_of(space, options.levels or 3, bool(ranges))
         states = 0
         self.encode: Callable[[Any], Observation]
         if isinstance(env.observation_space, spaces.Box):
@@ -49,6 +52,7 @@ class GymPlant(Simulation):
             rate_hz=env.metadata.get("render_fps") or Spec.rate_hz,
             max_steps=_time_limit(env) or Spec.max_steps,
             action_values=tuple(tuple(a.ravel().tolist()) for a in self._actions if _is_continuous(a)),
+            actuator_ranges=ranges,
         )
 
     @classmethod
@@ -61,7 +65,9 @@ class GymPlant(Simulation):
             raise BadInput(f"gym:{name}: {error}") from error
         return cls(env, options, owned=True)
 
-    def decode(self, action: int) -> Any:
+    def decode(self, action: Action) -> Any:
+        if isinstance(action, tuple):
+            return np.array(action, self._space.dtype).reshape(self._space.shape or ())
         chosen = self._actions[action]
         return chosen.copy() if isinstance(chosen, np.ndarray) else chosen
 
@@ -70,7 +76,7 @@ class GymPlant(Simulation):
         seed = int(context.rng.integers(2**31)) if context.episodes else context.seed
         return self.encode(self._env.reset(seed=seed)[0])
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Action) -> Step:
         observation, reward, terminated, truncated, _ = self._env.step(self.decode(action))
         return Step(self.encode(observation), float(reward), bool(terminated), bool(truncated))
 
@@ -139,7 +145,16 @@ def _sensors_of(space: Any, bins: int | tuple[int, ...] | None) -> tuple[Sensor,
     )
 
 
-def _actions_of(space: spaces.Space[Any], levels: int) -> list[Any]:
+def _ranges_of(space: spaces.Space[Any]) -> tuple[tuple[float, float], ...]:
+    """Empty unless every action is a real number with room to vary."""
+    if not (isinstance(space, spaces.Box) and _is_continuous(space.low) and (space.low < space.high).all()):
+        return ()
+    if space.low.size > MAX_ACTUATORS:
+        raise BadInput(f"the plant has {space.low.size:,} actuators, past the limit of {MAX_ACTUATORS}")
+    return tuple(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True))
+
+
+def _actions_of(space: spaces.Space[Any], levels: int, smooth: bool) -> list[Any]:
     axes: list[Any]
     if isinstance(space, spaces.Discrete):
         axes = [range(int(space.start), int(space.start + space.n))]
@@ -152,8 +167,9 @@ def _actions_of(space: spaces.Space[Any], levels: int) -> list[Any]:
     else:
         raise BadInput(f"actions of {space} are not supported; use Discrete, MultiDiscrete or a bounded Box")
     count = math.prod(map(len, axes))
-    if count > _MAX_ACTIONS:
+    if count > _MAX_ACTIONS and not smooth:
         raise BadInput(f"the plant would have {count:,} actions, past the limit of {_MAX_ACTIONS:,}")
     if isinstance(space, spaces.Discrete):
         return list(axes[0])
-    return [np.array(values, space.dtype).reshape(space.shape or ()) for values in itertools.product(*axes)]
+    mixes = coarse_actions(axes, _MAX_ACTIONS) if smooth else itertools.product(*axes)
+    return [np.array(values, space.dtype).reshape(space.shape or ()) for values in mixes]

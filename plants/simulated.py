@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Observation, Simulation, Step
+from epochq.controller.plant import Action, Observation, Simulation, Step
 from epochq.plants.continuous import Rig
 
 
@@ -31,12 +31,13 @@ class SimulatedPlant(Simulation):
         self.physics.reset(self.context.rng)
         return self.physics.read()
 
-    def step(self, action: int) -> Step:
-        physics, step, values = self.physics, self._step, self._values[action]
+    def step(self, action: Action) -> Step:
+        physics, step = self.physics, self._step
+        values = asked = action if isinstance(action, tuple) else self._values[action]
         if self._on_the_way:
             self._on_the_way.append(values)
             values = self._on_the_way.popleft()
         physics.advance(values, self._dt)
         step.observation = readings = physics.read()
-        step.reward, step.terminated = self._judge(readings, self._values[action])
+        step.reward, step.terminated = self._judge(readings, asked)
         return step

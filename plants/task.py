@@ -12,9 +12,10 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Sensor, Spec
 from epochq.controller.settings import parse, suggest
 from epochq.plants import rewards
+from epochq.plants.levels import coarse_actions
 from epochq.plants.loading import load_object
 from epochq.plants.regions import Box, Readings, Region, region_from
-from epochq.plants.task_table import SensorTable, TaskTable
+from epochq.plants.task_table import MAX_ACTIONS, SensorTable, TaskTable
 
 _REGION_OF = {"survive": None, "reach": "goal", "stay": "target"}
 
@@ -30,11 +31,12 @@ class Task:
         if fields.preset is not None:
             raise BadInput("task.preset: presets belong to built-in plants, and plant.name is not set")
         self.sensors = sensors = tuple(_sensor(name, sensor) for name, sensor in fields.sensors.items())
-        self.actuators = fields.actuators
-        self.action_names = tuple(fields.actions)
-        self.action_values = tuple(fields.actions.values())
+        self.actuators = tuple(fields.actuators)
+        self.actuator_ranges = tuple(each.range for each in fields.actuators.values() if each.range)
+        """Empty for a task that declares its actions."""
+        actions = _actions_for_ranges(fields) if self.actuator_ranges else _declared_actions(fields)
+        self.action_names, self.action_values = tuple(actions), tuple(actions.values())
         self.rate_hz, self.max_steps = fields.rate_hz, fields.max_steps
-        _check_actions(fields)
 
         self._limits = Box(sensors, {i: sensor.limits for i, sensor in enumerate(sensors) if sensor.limits})
         self._avoid = [region_from(part, sensors, f"task.avoid.{n}") for n, part in enumerate(fields.avoid)]
@@ -50,7 +52,8 @@ class Task:
             max_steps=self.max_steps,
             action_names=self.action_names,
             action_values=self.action_values,
-            actuator_names=tuple(self.actuators),
+            actuator_names=self.actuators,
+            actuator_ranges=self.actuator_ranges,
             judge=self._judge_rows,
         )
 
@@ -129,12 +132,34 @@ def _sensor(name: str, table: SensorTable) -> Sensor:
     return Sensor(name, low, high, table.unit, table.bins, table.edges, table.limits, table.wraps)
 
 
-def _check_actions(table: TaskTable) -> None:
-    if len(set(table.actuators)) < len(table.actuators):
-        raise BadInput(f"task.actuators: a name is repeated in {', '.join(table.actuators)}")
+def _declared_actions(table: TaskTable) -> dict[str, tuple[float, ...]]:
+    if table.actions is None:
+        raise BadInput("task.actions: missing; list them, or give each of task.actuators a range")
     if len(table.actions) < 2:
-        raise BadInput("task.actions: needs at least two to choose from; they replace any built-in ones")
+        raise BadInput("task.actions: needs at least two to choose from; they replace any earlier ones")
     for name, values in table.actions.items():
         if len(values) != len(table.actuators):
             wanted = f"one value for each actuator ({', '.join(table.actuators)})"
             raise BadInput(f"task.actions.{name}: needs {wanted}, but has {len(values)}")
+    return table.actions
+
+
+def _actions_for_ranges(table: TaskTable) -> dict[str, tuple[float, ...]]:
+    """Each is named by the actuators that it drives to an end, such as `left_low_right_high`."""
+    if table.actions is not None:
+        raise BadInput("task.actions: give actions or ranges in task.actuators, not both")
+    levels = {}
+    for name, actuator in table.actuators.items():
+        if actuator.range is None:
+            raise BadInput(f"task.actuators.{name}.range: missing; if one actuator has a range, all need one")
+        low, high = actuator.range
+        levels[name] = (low, 0.0 if low < 0 < high else low / 2 + high / 2, high)
+    actions = {}
+    for values in coarse_actions(list(levels.values()), MAX_ACTIONS):
+        ends = [
+            f"{name}_{'low' if value == low else 'high'}"
+            for (name, (low, middle, _)), value in zip(levels.items(), values, strict=True)
+            if value != middle
+        ]
+        actions["_".join(ends) or "middle"] = values
+    return actions

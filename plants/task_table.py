@@ -1,16 +1,19 @@
-"""The [task] table of a config: its fields, and how it is laid over a built-in task."""
+"""The [task] table of a config."""
 
 import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer
 
+from epochq.controller.plant import MAX_ACTUATORS, MAX_SENSORS
 from epochq.controller.settings import Settings
 
-MAX_CHANNELS = 64
 MAX_ACTIONS = 256
+REGIONS = ("goal", "target", "start")
+REGION_OF = {"reach": "goal", "stay": "target"}
+"""The kinds of reward that are about a region, and its key."""
 
 
 def _well_named(names: Any) -> Any:
@@ -36,6 +39,18 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _by_name(actuators: Any) -> Any:
+    """Actuators are a table of ranges, or just names."""
+    if isinstance(actuators, Mapping):
+        return actuators
+    names = _listed(actuators)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError('must be names, as ["motor"], or ranges, as { motor = { range = [-1, 1] } }')
+    if len(set(names)) < len(names):
+        raise ValueError(f"a name is repeated in {', '.join(names)}")
+    return {name: {} for name in names}
+
+
 _NAMED = AfterValidator(_well_named)
 Number = Annotated[float, Field(strict=True)]
 _End = Annotated[float, Field(strict=True, allow_inf_nan=True)]
@@ -54,17 +69,21 @@ class SensorTable(Settings):
     wraps: bool = False
 
 
+class ActuatorTable(Settings):
+    range: Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)] | None = None
+
+
 class DiscTable(Settings):
     around: dict[str, Number] = Field(min_length=1)
     radius: Number = Field(gt=0)
 
 
 class TaskTable(Settings):
-    sensors: Annotated[dict[str, SensorTable], _NAMED] = Field(min_length=1, max_length=MAX_CHANNELS)
-    actuators: Annotated[tuple[str, ...], BeforeValidator(_listed), _NAMED] = Field(
-        min_length=1, max_length=MAX_CHANNELS
+    sensors: Annotated[dict[str, SensorTable], _NAMED] = Field(min_length=1, max_length=MAX_SENSORS)
+    actuators: Annotated[dict[str, ActuatorTable], BeforeValidator(_by_name), _NAMED] = Field(
+        min_length=1, max_length=MAX_ACTUATORS
     )
-    actions: Annotated[dict[str, _Values], _NAMED] = Field(max_length=MAX_ACTIONS)
+    actions: Annotated[dict[str, _Values], _NAMED] | None = Field(None, max_length=MAX_ACTIONS)
     reward: str = "survive"
     goal: RegionTable | None = None
     target: RegionTable | None = None
@@ -75,30 +94,9 @@ class TaskTable(Settings):
     max_steps: int = Field(10_000, ge=1, strict=True)
     preset: str | None = None
 
-
-def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` made, less whatever of `base` they displace."""
-    displaced = set()
-    if "actions" in changes:  # someone who lists gentler actions must not keep the built-in ones too
-        displaced.add("actions")
-    if changes.get("reward", base.get("reward")) != base.get("reward"):
-        displaced |= {"goal", "target"} - {{"reach": "goal", "stay": "target"}.get(str(changes["reward"]))}
-    for key in ("goal", "target", "start"):
-        if key in changes and is_disc(changes[key]) != is_disc(base.get(key)):
-            displaced.add(key)
-    merged: dict[str, Any] = _merge(
-        {key: value for key, value in base.items() if key not in displaced}, changes
-    )
-    if isinstance(changes.get("sensors"), Mapping):
-        for name, sensor in changes["sensors"].items():
-            for given, other in (("bins", "edges"), ("edges", "bins")):
-                if isinstance(sensor, Mapping) and given in sensor and other not in sensor:
-                    merged["sensors"][name].pop(other, None)
-            if isinstance(sensor, Mapping) and "range" in sensor and not {"bins", "edges"} & sensor.keys():
-                # The old edges need not fit the new range: keep only their number.
-                count = len(merged["sensors"][name].pop("edges", ()))
-                merged["sensors"][name] |= {"bins": count + 1} if count else {}
-    return merged
+    @field_serializer("actuators", mode="wrap")
+    def _as_written(self, actuators: dict[str, ActuatorTable], dump: Any) -> Any:
+        return dump(actuators) if self.actions is None else list(actuators)
 
 
 def is_disc(region: Any) -> bool:
@@ -106,10 +104,3 @@ def is_disc(region: Any) -> bool:
     return isinstance(region, Mapping) and any(
         key in region and not isinstance(region[key], list | tuple) for key in DiscTable.model_fields
     )
-
-
-def _merge(base: Any, changes: Any) -> Any:
-    if not isinstance(changes, Mapping):
-        return changes
-    merged = dict(base) if isinstance(base, Mapping) else {}
-    return merged | {key: _merge(merged.get(key), value) for key, value in changes.items()}

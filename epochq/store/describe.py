@@ -92,6 +92,7 @@ def _table(spec: Spec) -> dict[str, Any]:
         "states": spec.states,
         "actions": spec.actions,
         "action values": spec.action_values,
+        "actuator ranges": spec.actuator_ranges or None,
         "map checksum": f"{zlib.crc32(' '.join(spec.layout).encode()):08x}" if spec.layout else None,
         "rate_hz": spec.rate_hz if spec.sensors else None,
     }

@@ -48,6 +48,10 @@ class Origin:
             raise BadInput("--frozen needs something learned: add --from DIR")
         return request
 
+    def keeps_to_levels(self) -> bool:
+        """Whether the learning is of a few actions only, so that a black box's ranges are not to be used."""
+        return False
+
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
         """Refuse a learner that does not fit, or else load it. Returns the manifest to store."""
         return manifest
@@ -74,6 +78,9 @@ class Borrowed(Origin):
         config = _on_top_of(config, {"learner": old.settings["learner"]}, self._path)
         self._refuse(changes({"the learner": old.learner}, {"the learner": learner_label(config)}))
         return dataclasses.replace(request, config=config)
+
+    def keeps_to_levels(self) -> bool:
+        return not self._checkpoint.manifest.actuator_ranges
 
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
         old = self._checkpoint.manifest
@@ -125,6 +132,9 @@ class Resumed(Origin):
             request.realtime or old.realtime,
             request.frozen or old.frozen,
         )
+
+    def keeps_to_levels(self) -> bool:
+        return not self._checkpoint.manifest.actuator_ranges
 
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
         old = self._checkpoint.manifest

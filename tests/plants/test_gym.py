@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import gymnasium
 import numpy as np
 import pytest
@@ -5,6 +8,7 @@ from gymnasium import spaces
 
 import epochq
 from epochq.plants.gym import GymOptions, GymPlant
+from tests.epochq.store.keep_runs import HERE, frozen_episodes
 
 
 class TestFrozenLake(epochq.PlantConformance):
@@ -73,3 +77,32 @@ def test_one_seed_gives_one_result():
 def test_box_actions_are_cut_into_levels():
     plant = GymPlant.make("Pendulum-v1", GymOptions(levels=5))
     assert plant.spec.action_values == ((-2,), (-1,), (0,), (1,), (2,))
+    assert not plant.spec.actuator_ranges
+
+
+class Wide(gymnasium.Env):
+    """Shows the last action twice."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (16,))
+    action_space = spaces.Box(-1, 3, (2, 4))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return np.tile(action.ravel(), 2), 0, False, False, {}
+
+
+def test_box_actions_are_smooth_by_default():
+    plant = GymPlant(Wide(), GymOptions())
+    assert plant.spec.actuator_ranges == ((-1, 3),) * 8 and plant.spec.actions == 17
+    values = tuple(n / 4 for n in range(8))
+    assert plant.step(values).observation == [*values, *values]
+    assert plant.step(1).observation[:3] == [-1, 1, 1]
+
+
+def test_a_box_run_that_learned_on_levels_keeps_to_them(tmp_path):
+    stored = HERE / "format1/fitted-box"
+    acted = json.loads((stored / "acted.json").read_text())["frozen"]
+    assert frozen_episodes("fitted-box", stored) == [pytest.approx(episode) for episode in acted]
+    out = shutil.copytree(stored, tmp_path / "run")
+    assert len(epochq.train("gym:Pendulum-v1", 5, out=out, resume=True).episodes) == 5
+    assert set(epochq.open_run(out).ticks()["command"].ravel()) <= {-2, 0, 2}

@@ -150,3 +150,14 @@ def test_a_bad_option_is_named(option):
 def test_simulating_does_not_import_numba():
     code = "import sys, plants.simulated; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_smooth_command_reaches_the_physics_and_the_reward(tmp_path):
+    (tmp_path / "effort.py").write_text("def reward(sensors, actuators): return actuators['motor']")
+    task = {"actuators": {"motor": {"range": [-1, 1]}}, "reward": "effort.py:reward"}
+    plant = SimulatedPlant(load_rig("cartpole", {"force": 10}, task, folder=tmp_path))
+    weaker = make("cartpole", force=2.5)
+    plant.context = Context(0)
+    assert plant.start() == weaker.start()
+    step = plant.step((0.25,))
+    assert (step.observation, step.reward) == (pytest.approx(weaker.step(1).observation), 0.25)

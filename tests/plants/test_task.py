@@ -145,6 +145,11 @@ def test_a_bad_start_is_explained():
         ({"actions": {"a": 1}}, "task.actions: needs at least two"),
         ({"actions": {"a": math.inf, "b": 0}}, "task.actions.a.0:"),
         ({"actuators": ["wheel"]}, "task.actuators: those of cartpole are motor"),
+        ({"actuators": {"motor": {"range": [-1, 1]}}, "actions": {"a": 1, "b": 0}}, "task.actions: give"),
+        ({"actuators": {"motor": {"range": [1, -1]}}}, "task.actuators.motor.range: must rise"),
+        ({"actuators": {"motor": {"range": [0, math.inf]}}}, "task.actuators.motor.range.1:"),
+        ({"actuators": {"motor": [-1, 1]}}, "task.actuators.motor: must be a table with keys from range"),
+        ({"actuators": {"motor": {}}}, "task.actions: missing"),
         ({"preset": "bart"}, "task.preset: cartpole has no 'bart'; did you mean barto"),
         ({"rate_hz": 0}, "task.rate_hz:"),
     ],
@@ -185,6 +190,21 @@ def test_actions_and_kinds_of_reward_are_replaced_whole():
     assert built_in("cartpole", actions={"a": -0.3, "b": 0.3}).action_values == ((-0.3,), (0.3,))
     assert built_in("rover", reward="survive").judge([1.7, 1.0, 0.0], 0) == (1.0, False)
     assert built_in("rover", goal={"y": [1.8, 2]}).judge([0.1, 1.9, 0.0], 0) == (1.0, True)
+
+
+def test_ranges_displace_a_built_in_tasks_actions():
+    ranges = {"right_wheel": {"range": [0.2, 1]}, "left_wheel": {"range": [-0.5, 1]}}
+    task = built_in("rover", actuators=ranges)
+    assert task.spec.actuator_ranges == ((-0.5, 1), (0.2, 1))
+    actions = dict(zip(task.action_names, task.action_values, strict=True))
+    assert len(actions) == 9
+    assert (actions["middle"], actions["left_wheel_low_right_wheel_high"]) == ((0, 0.6), (-0.5, 1))
+
+
+def test_eight_ranges_get_a_coarser_set_of_actions():
+    ranges = {f"m{n}": {"range": [-1, 2]} for n in range(8)}
+    task = Task({"sensors": ARM["sensors"], "actuators": ranges})
+    assert sorted(map(sum, task.action_values)) == [-1] * 8 + [0] + [2] * 8
 
 
 def test_bartos_preset_has_162_boxes():

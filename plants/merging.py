@@ -1,0 +1,79 @@
+"""The one way in which settings go on top of others: built-in task, preset, stored run, file, `--set`.
+
+Tables merge key by key, and any other value replaces. The task has three more rules, so that nothing which
+the user meant to replace stays in force:
+
+- Actions, actuators and regions replace the earlier ones whole, unless they come as a `Patch`.
+- A key displaces its alternatives: actions and actuator ranges, bins and edges, goal and target.
+- A sensor's new range keeps only the number of its old edges, which need not fit it.
+"""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from epochq.controller.errors import BadInput
+from epochq.controller.settings import suggest
+from epochq.plants.task_table import REGION_OF, REGIONS, is_disc
+
+Table = dict[str, Any]
+
+MAX_DEPTH = 8
+
+
+class Patch(Table):
+    """Some keys of a table, whose others stay as they are. Dotted keys make these."""
+
+
+def merge(base: Any, top: Any, path: tuple[str, ...] = ()) -> Any:
+    """`top` laid on `base`, both found at `path` in a config. Neither is changed."""
+    if not isinstance(top, Mapping):
+        return top
+    if len(path) > MAX_DEPTH:
+        raise BadInput(f"the config is nested more than {MAX_DEPTH} deep")
+    if path == ("task", "actuators") and isinstance(base, list | tuple):
+        base = {str(name): {} for name in base}
+    kept = _kept(dict(base), top, path) if isinstance(base, Mapping) else {}
+    return kept | {key: merge(kept.get(key), value, (*path, key)) for key, value in top.items()}
+
+
+def _kept(base: Table, top: Mapping[str, Any], path: tuple[str, ...]) -> Table:
+    """What `top` leaves of `base`."""
+    match path:
+        case ("task",):
+            return _kept_of_task(base, top)
+        case ("task", "sensors", _):
+            if "range" in top and isinstance(base.get("edges"), list | tuple):
+                base["bins"] = len(base.pop("edges")) + 1
+            return _without(base, "bins", "edges") if top.keys() & {"bins", "edges"} else base
+        case ("task", "actions"):
+            return base if isinstance(top, Patch) and not _names_a_new_set(base, top) else {}
+        case ("task", "actuators"):
+            return base if isinstance(top, Patch) else {}
+        case ("task", key) if key in REGIONS:
+            # Half a disc is no region: it can only be a change to one.
+            patch = isinstance(top, Patch) or (is_disc(top) and len(top) == 1)
+            return base if patch and is_disc(top) == is_disc(base) else {}
+    return base
+
+
+def _kept_of_task(base: Table, top: Mapping[str, Any]) -> Table:
+    if isinstance(top.get("actuators"), Mapping):
+        base = _without(base, "actions")
+    elif "actions" in top and isinstance(base.get("actuators"), Mapping):
+        base["actuators"] = list(base["actuators"])
+    if "reward" in top and top["reward"] != base.get("reward"):
+        base = _without(base, *(region for kind, region in REGION_OF.items() if kind != top["reward"]))
+    return base
+
+
+def _names_a_new_set(actions: Table, patch: Patch) -> bool:
+    """Someone who lists gentler actions one by one, or misspells one, must not keep the strong ones too."""
+    new = [name for name in patch if name not in actions]
+    if len(patch) == len(new) == 1 and difflib.get_close_matches(new[0].lower(), actions, cutoff=0.75):
+        raise BadInput(f"task.actions.{new[0]}: no such action; {suggest(new[0], actions)}")
+    return bool(new) and len(patch) > 1
+
+
+def _without(table: Table, *keys: str) -> Table:
+    return {key: value for key, value in table.items() if key not in keys}
