@@ -1,13 +1,14 @@
 """The device side of epochq's wire protocol, in one file for CPython and MicroPython.
 
 Copy it to the board as `epochq_device.py`. Give `Device` your functions, then call `serve_serial` or
-`serve_mqtt`. No function may block: the watchdog is checked between them.
+`serve_mqtt`. No function may block. If one does, those two turn the outputs off, and a board restarts.
 
     SAFE --ARM--> ARMED --RESET--> RESETTING --done--> RUNNING;   ARMED --COMMAND--> RUNNING
     those three --STOP, GONE, watchdog, bad command--> SAFE
     any --emergency--> LATCHED --RELEASE--> SAFE
 """
 
+import binascii
 import errno
 import math
 import os
@@ -15,7 +16,6 @@ import select
 import struct
 import sys
 import time
-from binascii import crc32
 
 TYPE_CHECKING = False  # MicroPython has no typing module
 if TYPE_CHECKING:
@@ -39,6 +39,30 @@ MAX_SENSORS, MAX_ACTUATORS, MAX_NAMES = 16, 8, 229
 DEFAULT_WATCHDOG_MS, MAX_WATCHDOG_MS = 100, 600_000
 TO_DEVICE, TO_HOST = "epochq-link/%s/device", "epochq-link/%s/host"
 WRAP = 0xFFFFFFFF
+MICROPYTHON = sys.implementation.name == "micropython"
+WAIT_MS = 0 if MICROPYTHON else 1  # an ESP32 stretches any wait to its 10 ms tick, so a board never waits
+
+
+def _table_crc32() -> "Callable[[bytes], int]":
+    """For the ESP8266, which has none. It works in halves, as a board's whole 32-bit integers are slow."""
+    highs, lows = [], []
+    for entry in range(256):
+        for _ in range(8):
+            entry = entry >> 1 ^ (0xEDB88320 if entry & 1 else 0)
+        highs.append(entry >> 16)
+        lows.append(entry & 0xFFFF)
+
+    def crc32(data: bytes) -> int:
+        high = low = 0xFFFF
+        for byte in data:
+            index = (low ^ byte) & 0xFF
+            high, low = high >> 8 ^ highs[index], ((high & 0xFF) << 8 | low >> 8) ^ lows[index]
+        return (high << 16 | low) ^ WRAP
+
+    return crc32
+
+
+crc32 = getattr(binascii, "crc32", None) or _table_crc32()
 
 
 def frame(message: bytes) -> bytes:
@@ -89,15 +113,17 @@ class Decoder:
 
 
 def _microseconds() -> "Callable[[], int]":
-    if sys.implementation.name != "micropython":
+    if not MICROPYTHON:
         return lambda: time.perf_counter_ns() // 1000
     board: Any = time
-    last, total = board.ticks_us(), 0
+    latest = board.ticks_us(), 0  # one tuple, so that a timer cannot find it half changed
 
     def clock() -> int:  # a board's own counter wraps sooner than 32 bits
-        nonlocal last, total
+        nonlocal latest
+        ticks, total = latest
         now = board.ticks_us()
-        last, total = now, (total + board.ticks_diff(now, last)) & WRAP
+        total = (total + board.ticks_diff(now, ticks)) & WRAP
+        latest = now, total
         return int(total)
 
     return clock
@@ -140,7 +166,8 @@ class Device:
         self._command_layout = "<" + "f" * len(actuators)
         self._decoder = Decoder()
         self._turn = self._owner = self._newest = self._applied = self._since = 0
-        self._fed = self._watchdog_us = self._reset_began = 0
+        self._fed = self.watchdog_us = self._reset_began = 0
+        self._cut_off = False
 
     @property
     def armed(self) -> bool:
@@ -167,11 +194,18 @@ class Device:
             replies += self._answer(message)
         return replies
 
+    def cut_off_if_overdue(self) -> None:
+        """For a timer or a thread. It leaves disarming to `update`: a slow `drive` may yet set outputs."""
+        fed = self._fed
+        if self.armed and (self._clock() - fed) & WRAP >= self.watchdog_us:
+            self._cut_off = True
+            self._safe()
+
     def _guard(self) -> int:
         now = self._clock() & WRAP
         if self._emergency and self._emergency():
             self._latch()
-        elif self.armed and (now - self._fed) & WRAP >= self._watchdog_us:
+        elif self.armed and (self._cut_off or (now - self._fed) & WRAP >= self.watchdog_us):
             self.disarm(WATCHDOG)
         return now
 
@@ -206,7 +240,7 @@ class Device:
             self._newest = number
             if kind == STOP:
                 self.disarm(STOPPED)
-            elif age <= 2 * self._watchdog_us:
+            elif age <= 2 * self.watchdog_us:
                 self._fed = now
                 if kind in (COMMAND, EXCHANGE):
                     reply = self._sample(host, number) if kind == EXCHANGE else b""
@@ -219,8 +253,9 @@ class Device:
             watchdog_us = min(watchdog_ms or DEFAULT_WATCHDOG_MS, MAX_WATCHDOG_MS) * 1000
             pressed = self._emergency and self._emergency()
             if boot == self._boot and turn == self._turn and age <= 2 * watchdog_us and not pressed:
-                self.state, self._turn = ARMED if kind == ARM else SAFE, (turn + 1) & 0xFFFF
-                self._owner, self._newest, self._fed, self._watchdog_us = host, number, now, watchdog_us
+                self._owner, self._newest, self._fed, self.watchdog_us = host, number, now, watchdog_us
+                self._cut_off, self._turn = False, (turn + 1) & 0xFFFF
+                self.state = ARMED if kind == ARM else SAFE
         return b"" if kind == COMMAND else self._sample(host, number)
 
     def _command(self, message: bytes, number: int) -> None:
@@ -246,18 +281,81 @@ class Device:
         return frame(struct.pack(self._sample_layout, SAMPLE, host, number, *fields, *readings))
 
 
+class _HangGuard:
+    """Turns the outputs off when the serving loop stops calling `feed`.
+
+    A timer, or on a computer a thread, calls `safe()`. A board's timer cannot run inside a blocking driver
+    call, so the chip's watchdog restarts the board a little later. That cannot be stopped, so it starts only
+    with the first ARM after a boot. While the device is safe it is slow, and the timer feeds it, even at
+    the REPL.
+    """
+
+    _TICK_MS = 20
+    _MAX_ARMED_MS = 8000  # an RP2040 allows little more
+    _SAFE_MS = 86_400_000 if sys.platform == "esp32" else _MAX_ARMED_MS
+    _timer: "Any" = None  # kept by the class, as it must outlive the serving loop
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._timeout_ms = device, self._SAFE_MS
+        self._watchdog: Any = None
+        self._new_watchdog: Any = None
+        try:
+            from machine import WDT, Timer  # type: ignore[import-not-found]
+        except ImportError:
+            import _thread
+
+            _thread.start_new_thread(self._tick_for_ever, ())
+            return
+        self._new_watchdog = WDT
+        for number in (-1, 3, 1):  # a virtual timer, or else an ESP32's last
+            try:
+                _HangGuard._timer = timer = Timer(number)
+                timer.init(mode=Timer.PERIODIC, period=self._TICK_MS, callback=self._tick)
+                return
+            except (ValueError, OSError):
+                continue
+
+    def feed(self) -> None:
+        timeout_ms = self._SAFE_MS
+        if self._device.armed:
+            watchdog_ms = max(self._device.watchdog_us // 1000, DEFAULT_WATCHDOG_MS)
+            timeout_ms = min(watchdog_ms + 2 * self._TICK_MS, self._MAX_ARMED_MS)
+        if timeout_ms != self._timeout_ms and self._new_watchdog:
+            self._timeout_ms = timeout_ms
+            try:
+                self._watchdog = self._new_watchdog(timeout=timeout_ms)
+            except (ValueError, TypeError):  # an ESP8266's is fixed
+                self._watchdog = self._new_watchdog()
+        if self._watchdog:
+            self._watchdog.feed()
+
+    def _tick(self, _: object = None) -> None:
+        if self._device.armed:
+            self._device.cut_off_if_overdue()
+        else:
+            self.feed()
+
+    def _tick_for_ever(self) -> None:
+        while True:
+            time.sleep(self._TICK_MS / 1000)
+            self._tick()
+
+
 def serve_serial(device: Device, port: "Any") -> None:
     """Serve for ever. `port` must not block: a `machine.UART`, or pyserial's `Serial(timeout=0)`."""
+    hang_guard = _HangGuard(device)
     try:
         readable, writable = _poller(port, select.POLLIN), _poller(port, select.POLLOUT)
         while True:
-            if readable.poll(1):
+            if readable.poll(WAIT_MS):
                 replies = device.receive(port.read(256) or b"")
                 if replies and writable.poll(0):  # never wait for a host that is not reading
                     port.write(replies)
+            hang_guard.feed()
             device.update()
     finally:
         device.disarm(LINK_LOST)
+        hang_guard.feed()
 
 
 def serve_mqtt(
@@ -275,7 +373,7 @@ def serve_mqtt(
 
     `network()` is called before each attempt, with the device safe, and may block to join Wi-Fi.
     """
-    said = ""
+    hang_guard, said = _HangGuard(device), ""
     while True:
         broker = _Mqtt()
         try:
@@ -287,6 +385,7 @@ def serve_mqtt(
                     replies = device.receive(data)
                     if replies:
                         broker.publish(replies)
+                hang_guard.feed()
                 device.update()
         except OSError as error:
             device.disarm(LINK_LOST)
@@ -295,6 +394,7 @@ def serve_mqtt(
                 print("epochq: safe, and connecting again after this error:", said)
         finally:
             device.disarm(LINK_LOST)
+            hang_guard.feed()
             broker.close()
         for _ in range(50):
             device.update()
@@ -331,13 +431,17 @@ class _Mqtt:
         self._socket = socket.socket(family, socket.SOCK_STREAM)
         self._socket.settimeout(5)
         self._socket.connect(address)
-        self._socket.setsockopt(6, 1, 1)  # TCP_NODELAY, which MicroPython does not name
+        try:  # noqa: SIM105 (MicroPython has no contextlib)
+            self._socket.setsockopt(
+                6, getattr(socket, "TCP_NODELAY", 1), 1
+            )  # 64 on a Pico W; unnamed on unix
+        except OSError:  # a port that lacks it is only slower
+            pass
         if tls:
             self._socket = tls.wrap_socket(self._socket, server_hostname=host)
         self._socket.setblocking(False)
-        stream = sys.implementation.name == "micropython"
-        self._recv = self._socket.read if stream else self._socket.recv
-        self._send = self._socket.write if stream else self._socket.send
+        self._recv = self._socket.read if MICROPYTHON else self._socket.recv
+        self._send = self._socket.write if MICROPYTHON else self._socket.send
         self._waiting = _poller(self._socket, select.POLLIN)
         self._topic = _text(TO_HOST % name)
         self._heard = self._pinged = self._clock()
@@ -365,7 +469,7 @@ class _Mqtt:
         self._flush()
         data = self._try(self._recv, 1024)  # TLS may hold bytes that a poll does not show
         if data is None:
-            self._waiting.poll(1)
+            self._waiting.poll(WAIT_MS)
             return []
         if not data:
             raise OSError("the broker closed the connection")

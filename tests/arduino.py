@@ -14,6 +14,7 @@ from epochq.drivers import device, protocol
 from tests.parts import ROOT, require
 
 LIBRARIES = ROOT / "drivers/firmware/arduino"
+EXAMPLE = LIBRARIES / "Epochq/examples/CartPole/CartPole.ino"
 SOURCES = ROOT / "tests/drivers/firmware"
 BOOTLOADERS = Path("/usr/share/arduino/hardware/arduino/avr/bootloaders")
 RX, RESET = 0, -1
@@ -140,10 +141,10 @@ class Host:
     def claim(self, kind, watchdog_s=PATIENT_S):
         return self.ask(kind, protocol.ticket(self.ask(device.HELLO), watchdog_s)).state
 
-    def drive(self, watchdog_s=PATIENT_S):
+    def drive(self, watchdog_s=PATIENT_S, power=1.0):
         """Tries again if a stall of this process let the watchdog run out first."""
         for _ in range(20):
             self.claim(device.ARM, watchdog_s)
-            if self.ask(device.EXCHANGE, protocol.values([1.0])).state == device.ARMED:
+            if self.ask(device.EXCHANGE, protocol.values([power])).state == device.ARMED:
                 return
         raise AssertionError("the device does not arm")

@@ -5,13 +5,14 @@ import contextlib
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tty
 
 import pytest
 
-from epochq.drivers import device
+from epochq.drivers import device, protocol
 from epochq.drivers.broker import parse_address
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.device import frame
@@ -24,6 +25,7 @@ from tests.parts import ROOT, require
 from tests.stand import PATIENT_S, in_event_loop, until
 
 RIG = """
+import time
 from epochq_device import Device
 motor = 0.0
 def drive(values):
@@ -32,6 +34,8 @@ def drive(values):
         motor = values[0]
         with open("motor", "a") as log:
             log.write(str(motor) + " ")
+    while motor == 7:
+        time.sleep(0.01)
     if motor == 13:
         raise RuntimeError("a bug in the user's code")
 device = Device(["echo"], ["motor"], read=lambda: [motor], drive=drive, safe=lambda: drive([0.0]))
@@ -95,8 +99,6 @@ def board(request, tmp_path):
 
 def esp32_example(board, **settings):
     (board.folder / "network.py").write_text(WIFI)
-    if board.program == sys.executable:
-        (board.folder / "machine.py").touch()
     text = (ROOT / "drivers/firmware/esp32/main.py").read_text()
     for name, value in settings.items():
         text, count = re.subn(rf"(?m)^{name} = .*$", f"{name} = {value!r}", text)
@@ -129,19 +131,12 @@ async def test_the_esp32_example_over_a_broker(board, monkeypatch):
 
 
 @in_event_loop
-async def test_mqtt_with_tls(board, monkeypatch):
-    with Broker(tls=True) as broker:
-        authority = broker.environment["EPOCHQ_MQTT_CA"]
-        monkeypatch.setenv("EPOCHQ_MQTT_CA", authority)
-        main = f"""
-import ssl, sys
-from epochq_device import serve_mqtt
-from rig import device
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-tls.verify_mode = ssl.CERT_REQUIRED
-tls.load_verify_locations(cafile={authority!r})
-serve_mqtt(device, "127.0.0.1", "rig", {broker.port}, tls=tls)
-"""
+async def test_the_esp32_example_with_tls_and_a_client_certificate(board, monkeypatch):
+    with Broker(tls=True, certificates=True) as broker:
+        for name, value in broker.environment.items():
+            monkeypatch.setenv(name, value)
+        files = {f"{kind}_FILE": broker.environment[f"EPOCHQ_MQTT_{kind}"] for kind in ("CA", "CERT", "KEY")}
+        main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, **files)
         with board.running(main):
             session = Conversation(make_link(broker.url("rig")))
             await session.open(30)
@@ -166,7 +161,7 @@ class NearEnd(Link):
 
 
 @in_event_loop
-async def test_serial_and_a_bug_in_the_users_code(board):
+async def test_serial_with_a_hang_and_a_bug_in_the_users_code(board):
     near, far = os.openpty()
     tty.setraw(far)
     modes = tty.tcgetattr(far)
@@ -178,9 +173,26 @@ async def test_serial_and_a_bug_in_the_users_code(board):
         await session.open(30)
         await board.drives_and_stops(session, 1.0, lambda: None, watchdog_s=0.4)
         await session.arm()
+        session.command([7.0])  # which hangs until safe() is called
+        await until(lambda: board.history()[-2:] == [7.0, 0.0])
+        session.watchdog_s = PATIENT_S
+        await session.arm()
         session.command([13.0])
         assert await asyncio.to_thread(board.process.wait, 30) != 0
         assert board.history()[-2:] == [13.0, 0.0]
         await session.close()
     os.close(near)
     os.close(far)
+
+
+def test_a_request_that_comes_just_after_the_timer_cut_the_outputs_finds_the_device_safe():
+    times = iter([])
+    subject = device.Device(
+        ["x"], ["u"], read=lambda: [0], drive=list, safe=list, clock=lambda: next(times, 0), boot=1
+    )
+    subject.receive(protocol.request(device.ARM, 7, 1, 0, struct.pack("<IHI", 1, 0, 100)))
+    assert subject.armed
+    times = iter([100_000, 99_999, 99_999])  # the loop read the clock just before the timer did
+    subject.cut_off_if_overdue()
+    subject.receive(protocol.request(device.POLL, 7, 2, 0))
+    assert (subject.state, subject.cause) == (device.SAFE, device.WATCHDOG)

@@ -6,7 +6,6 @@ mqtt://BROKER:1883/NAME.
 
 import time
 
-import machine
 import network
 from epochq_device import serve_mqtt
 from rig import device
@@ -19,6 +18,8 @@ NAME = "rig"
 USER = None
 PASSWORD = None
 CA_FILE = None  # for mqtts: the authority's certificate in DER form, with PORT = 8883
+CERT_FILE = None  # for a broker that wants a client certificate: that, in DER form,
+KEY_FILE = None  # and its key
 
 wifi = network.WLAN(network.STA_IF)
 
@@ -37,24 +38,26 @@ def join_wifi():
     raise OSError("cannot join the Wi-Fi network")
 
 
+def get_online():
+    join_wifi()
+    if CA_FILE and time.gmtime()[0] < 2025:  # a certificate's dates are checked against the board's clock
+        import ntptime
+
+        ntptime.settime()
+
+
 def verified_tls():
     import ssl
 
-    import ntptime
-
-    join_wifi()
-    ntptime.settime()  # a certificate's dates are checked against the board's clock
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_verify_locations(cafile=CA_FILE)
+    if CERT_FILE:
+        context.load_cert_chain(CERT_FILE, KEY_FILE)
     return context
 
 
 wifi.active(True)
 wifi.config(pm=wifi.PM_NONE)  # power saving holds packets for hundreds of milliseconds
-try:
-    tls = verified_tls() if CA_FILE else None
-    serve_mqtt(device, BROKER, NAME, PORT, user=USER, password=PASSWORD, tls=tls, network=join_wifi)
-except OSError as error:
-    print("epochq:", error)
-    machine.reset()
+tls = verified_tls() if CA_FILE else None
+serve_mqtt(device, BROKER, NAME, PORT, user=USER, password=PASSWORD, tls=tls, network=get_online)

@@ -12,16 +12,15 @@ import serial
 from epochq.drivers import device, protocol
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.links import make_link
-from tests.arduino import LIBRARIES, RX, Host, Mega, Uno, compile_sketch
+from tests.arduino import EXAMPLE, RESET, RX, Host, Mega, OldNano, Uno, compile_sketch
 
-EXAMPLE = LIBRARIES / "Epochq/examples/CartPole/CartPole.ino"
 MOTOR, DIRECTION, BUTTON = 9, 8, 2
 CENTRED = (2500, 2500)
 
 
 @contextlib.contextmanager
-def running(firmware):
-    with Uno(firmware, CENTRED) as uno, serial.Serial(uno.port) as port:
+def running(firmware, board=Uno):
+    with board(firmware, CENTRED) as uno, serial.Serial(uno.port) as port:
         yield uno, Host(port.fileno())
 
 
@@ -89,18 +88,27 @@ def test_a_restart_neither_releases_the_emergency_stop_nor_brings_it_back(firmwa
         assert restarted() == device.SAFE
 
 
-def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(tmp_path):
-    sketch = tmp_path / "hangs/hangs.ino"
-    sketch.parent.mkdir()
-    sketch.write_text(EXAMPLE.read_text().replace("device.poll();", "device.poll(); while (PORTB & 2) {}"))
-    with running(compile_sketch(sketch, with_library=True)) as (uno, host):
-        boot = host.ask(device.HELLO).boot
-        host.drive(watchdog_s=0)
-        uno.wait_for(MOTOR, 0)
-        (on, _), (off, _) = uno.changes(MOTOR)
-        assert off - on < 150
-        welcome = host.ask(device.HELLO)
-        assert welcome.state == device.SAFE and welcome.boot != boot
+@pytest.fixture(scope="module")
+def hanging_firmware(tmp_path_factory):
+    """Hangs once the motor is on; driven backwards, with interrupts off."""
+    sketch = tmp_path_factory.mktemp("hangs", numbered=False) / "hangs.ino"
+    hang = "device.poll(); Serial.flush(); while (PORTB & 2) if (!(PORTB & 1)) noInterrupts();"
+    sketch.write_text(EXAMPLE.read_text().replace("device.poll();", hang))
+    return compile_sketch(sketch, with_library=True)
+
+
+@pytest.mark.parametrize(("board", "power", "resets"), [(Uno, 1.0, 0), (Uno, -1.0, 1), (OldNano, 1.0, 0)])
+def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(hanging_firmware, board, power, resets):
+    with running(hanging_firmware, board) as (uno, host):
+        for hangs in (1, 2):
+            boot = host.ask(device.HELLO).boot
+            host.drive(watchdog_s=0, power=power)
+            uno.wait_for(MOTOR, 0)
+            (on, _), (off, _) = uno.changes(MOTOR)[-2:]
+            assert 95 < off - on < 135
+            welcome = host.ask(device.HELLO)
+            assert welcome.state == device.SAFE and welcome.boot != boot
+            assert len(uno.changes(RESET)) == hangs * resets
 
 
 def epochq_run(uno, folder, *arguments):

@@ -96,7 +96,7 @@ def test_the_python_firmware_serves_mqtt_and_a_signal_turns_its_outputs_off(
             firmware.send_signal(number)
             return firmware.communicate(timeout=30)[0].split()
 
-    with Broker(login=("user", "word"), tls=tls) as broker:
+    with Broker(login=("user", "word"), tls=tls, certificates=tls) as broker:
         for key, value in broker.environment.items():
             monkeypatch.setenv(key, value)
         command = [sys.executable, tmp_path / "python/main.py", broker.url("rig")]

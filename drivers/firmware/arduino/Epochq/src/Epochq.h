@@ -2,13 +2,17 @@
 #pragma once
 
 #include <Arduino.h>
-#ifdef ARDUINO_ARCH_AVR
-#include <avr/wdt.h>
-#endif
 
 #include "EpochqRules.h"
 
 namespace epochq {
+
+// In EpochqHangGuard.cpp. The board restarts unless it is fed within the limit. A limit of 0 turns that off.
+void setHangLimit(uint16_t ms);
+void feedHangGuard();
+
+const uint32_t MIN_HANG_MS = 100, MAX_HANG_MS = 1600, STALLED_US = 5000;
+const int CHUNK_BYTES = 32;
 
 #ifdef ARDUINO_ARCH_AVR
 // Opening its port restarts an Uno, which must not release an emergency stop. Start-up leaves this word alone.
@@ -18,7 +22,8 @@ const uint32_t LATCH_MARK = 0xE5709ED1;
 
 class Device final : public Rules {
  public:
-  Device(Stream &port, const Rig &rig) : Rules(rig), port_(port) { onDisarmed(); }
+  // A watchdog that has fired may still be running, and setup() may be slow.
+  Device(Stream &port, const Rig &rig) : Rules(rig), port_(port) { setHangLimit(0); }
 
   // Call in setup(), once the output pins and the port are set up.
   void begin() {
@@ -33,35 +38,51 @@ class Device final : public Rules {
     tend();
     // Bounded, so that a flood cannot keep the guard from running.
     for (uint8_t count = 0; count < 64 && port_.available() > 0; count++) feed(port_.read());
+    feedHangGuard();
 #ifdef ARDUINO_ARCH_AVR
-    if (armed()) wdt_reset();
     keptLatch = state() == State::Latched ? LATCH_MARK : 0;
 #endif
   }
 
  private:
   uint32_t now() override { return micros(); }
-  void send(const uint8_t *bytes, uint16_t count) override { port_.write(bytes, count); }
+  void onArmed(uint32_t watchdogMs) override { setHangLimit(constrain(watchdogMs, MIN_HANG_MS, MAX_HANG_MS)); }
+  void onDisarmed() override { setHangLimit(0); }
 
-  // If the sketch itself hangs while armed, as on a stuck I2C bus, the chip's own watchdog restarts it.
-  void onArmed(uint32_t watchdogMs) override {
-#ifdef ARDUINO_ARCH_AVR
-    uint8_t period = WDTO_120MS;
-    while (period < WDTO_2S && (16UL << period) < watchdogMs) period++;
-    wdt_enable(period);
-#else
-    (void)watchdogMs;
-#endif
+  // A write to a full port blocks, on native USB until the host reads again. So this writes only what fits, keeps
+  // up the guard while it waits, and gives up on a port that has stalled. The host drops the torn frame.
+  void send(const uint8_t *bytes, uint16_t count) override {
+    for (uint32_t movedAt = now(); count; guard()) {
+      feedHangGuard();
+      uint16_t size = room();
+      if (size > count) size = count;
+      if (size) {
+        if (port_.write(bytes, size) != size) return;
+        bytes += size;
+        count -= size;
+        movedAt = now();
+      } else if (now() - movedAt >= STALLED_US) {
+        return;
+      }
+    }
   }
 
-  void onDisarmed() override {
-#ifdef ARDUINO_ARCH_AVR
-    MCUSR &= ~_BV(WDRF);  // after such a restart, this flag holds the chip's watchdog on
-    wdt_disable();
-#endif
+  // Some ports, such as the Uno R4's UART, always report no room. They get a few milliseconds' worth at a time.
+  uint16_t room() {
+    int reported = availableForWrite(port_, 0);
+    if (reported > 0) reportsRoom_ = true;
+    return reportsRoom_ ? constrain(reported, 0, 256) : CHUNK_BYTES;
   }
+
+  // The second is for a core whose Stream lacks the method.
+  template <typename Port>
+  static auto availableForWrite(Port &port, int) -> decltype(port.availableForWrite()) {
+    return port.availableForWrite();
+  }
+  static int availableForWrite(Stream &, long) { return 0; }
 
   Stream &port_;
+  bool reportsRoom_ = false;
 };
 
 }  // namespace epochq

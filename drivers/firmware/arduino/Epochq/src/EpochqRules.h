@@ -71,6 +71,11 @@ class Rules {
   virtual void onArmed(uint32_t /* watchdogMs */) {}
   virtual void onDisarmed() {}
 
+  void guard() {
+    if (rig_.stopPressed && rig_.stopPressed()) latch();
+    if (armed() && now() - fed_ >= watchdog_) disarm(Cause::Watchdog);
+  }
+
   void latch() {
     if (state_ == State::Latched) return;
     disarm(Cause::EmergencyStop);
@@ -86,11 +91,6 @@ class Rules {
     const uint8_t *body;
     uint8_t size;
   };
-
-  void guard() {
-    if (rig_.stopPressed && rig_.stopPressed()) latch();
-    if (armed() && now() - fed_ >= watchdog_) disarm(Cause::Watchdog);
-  }
 
   void disarm(Cause cause) {
     rig_.safe();

@@ -43,7 +43,8 @@ void drive(const float *values) {
   analogWrite(MOTOR_PIN, fabs(power) * 255);
 }
 
-void safe() { digitalWrite(MOTOR_PIN, LOW); }
+// Not digitalWrite(), which leaves PWM running on many boards.
+void safe() { analogWrite(MOTOR_PIN, 0); }
 
 bool stopPressed() { return digitalRead(STOP_PIN) == LOW; }
 
