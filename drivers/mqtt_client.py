@@ -51,7 +51,7 @@ class Client:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # paho holds a lock during its callbacks, so they only take notes.
         paho.on_connect = lambda _, __, ___, *reply: self._replies.update({_CONNACK: reply})
-        paho.on_subscribe = self._note_reply
+        paho.on_subscribe = paho.on_unsubscribe = self._note_reply
         paho.on_message = lambda _, __, message: self._arrived.append(message)
         paho.on_socket_close = lambda *_: self.abandon()
         self._loop.add_reader(self._socket, self._read)
@@ -62,6 +62,9 @@ class Client:
         (reason,) = await self._reply_to(self._paho.subscribe(topic, qos)[1])
         if reason.is_failure:
             raise Denied(f"{self._address}: the broker does not let this user subscribe to {topic}")
+
+    async def unsubscribe(self, topic: str) -> None:
+        await self._reply_to(self._paho.unsubscribe(topic)[1])
 
     async def publish(self, message: Message) -> None:
         """With QoS 1, waits for the broker's answer and raises `Denied` if that is no. QoS 0 has none."""

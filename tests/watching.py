@@ -76,15 +76,58 @@ def status(state="running", **fields):
 
 
 @contextlib.contextmanager
-def web_monitor(url):
+def web_monitor(url, **options):
     """Yields `epochq monitor` and the address of its page."""
-    with epochq("monitor", url, "--port", 0, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    with epochq(
+        "monitor", url, "--port", 0, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options
+    ) as process:
         yield process, process.stderr.readline().split()[-1]
 
 
 def frames(page, name=""):
     with urllib.request.urlopen(f"{page}events?name={name}", timeout=PATIENCE_S) as stream:
         yield from (json.loads(line[6:]) for line in stream if line.startswith(b"data: "))
+
+
+class Robots:
+    """Stand-ins for runs, each with the real publisher. `stopped` has the ids of those that got a stop."""
+
+    def __init__(self, url):
+        self.stopped, self._address, self._loop = set(), parse_address(url), asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
+
+    def start(self, name, run=None):
+        asyncio.run_coroutine_threadsafe(self._live(name, run or name, time.time()), self._loop)
+
+    async def _live(self, name, run, started):
+        def told(state, **fields):
+            return status(state, run=run, started=started, stop_by_run=True, **fields).decode()
+
+        def hear(event, _):
+            if event == "stop":
+                self.stopped.add(run)
+
+        publisher = Publisher(self._address, name, run, told("offline", time=0), hear)
+        while run not in self.stopped:
+            publisher.put("status", told("running"))
+            await asyncio.sleep(0.3)
+        await publisher.finish(lambda: told("stopped"))
+
+    async def _end(self):
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.1)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._end(), self._loop).result(PATIENCE_S)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
 
 @contextlib.contextmanager

@@ -1,39 +1,49 @@
-"""A monitor's connection to the broker: it fills the fleet, sends stops, and reconnects."""
+"""A monitor's connection to the broker: it fills the fleet, sends its stops, and reconnects."""
 
 import asyncio
+import contextlib
 import dataclasses
 
 from epochq.drivers.broker import Address
-from epochq.drivers.errors import BadLink, LinkError
-from epochq.drivers.mqtt_client import Message, connect
+from epochq.drivers.errors import BadLink, Denied, LinkError
+from epochq.drivers.mqtt_client import Client, Message, connect
 from epochq.monitor.fleet import Fleet
-from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, STOP, STREAMED, topic
+from epochq.monitor.watched import WatchedRun
+from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, STREAMED, stop_command, topic
+
+CONNECTING = "connecting"
 
 _RETRY_S = 0.5
+_ROUND_S = 0.25
+_HUNG_S = 1.5  # sooner than the runs would seem silent
 
 
 class Follower:
-    """Follows every controller, or only the one that the address names."""
+    """Follows every run, or only those under the name in the address."""
 
     def __init__(self, address: Address) -> None:
         self.fleet = Fleet(str(dataclasses.replace(address, name=None)))
-        self.fleet.trouble = "connecting"
+        self.fleet.trouble = CONNECTING
         self._address = address
-        self._only = None if address.name == EVERYONE else address.name
+        self._scope = address.name or EVERYONE
         self._wake = asyncio.Event()
-        self._to_stop: set[str] = set()
         self._to_forget: set[str] = set()
-        self._has_connected = False
+        self._fetched: set[str] = set()
+        self._broadcast_due = self.has_connected = False
 
-    def stop(self, name: str) -> None:
-        """Ask a controller, or `all`, to stop. During an outage the request waits for the broker."""
-        self._to_stop.add((self._only or name) if name == EVERYONE else name)
+    def stop(self, run: WatchedRun | None = None) -> None:
+        """Ask a run to stop, or with none every run."""
+        if run:
+            run.ask_to_stop()
+        else:
+            self.fleet.stop_all()
+            # For runs that cannot be heard. It names none, so it goes at once or never.
+            self._broadcast_due = self.fleet.trouble in ("", CONNECTING)
         self._wake.set()
 
-    def forget(self, name: str) -> None:
-        """Clear what the broker retains of an ended run."""
-        self._to_forget.add(name)
-        self._wake.set()
+    def forget(self, run: WatchedRun) -> None:
+        run.forget()
+        self._to_forget.add(run.name)
 
     async def run(self) -> None:
         """Never returns. Raises `BadLink` if the broker refuses the first login or is not to be trusted."""
@@ -41,29 +51,77 @@ class Follower:
             try:
                 await self._connection()
             except (LinkError, OSError) as failure:
-                if isinstance(failure, BadLink) and not self._has_connected:
+                if isinstance(failure, BadLink) and not self.has_connected:
                     raise
-                self.fleet.trouble = str(failure)
+                self.fleet.trouble, self._broadcast_due = str(failure), False
+            for run in self.fleet.runs.values():
+                if run.stop and not run.over:  # a broker that restarts forgets the stops that it held
+                    run.ask_to_stop()
             await asyncio.sleep(_RETRY_S)
 
     async def _connection(self) -> None:
+        self._fetched.clear()
         async with connect(self._address, self._receive, largest=LARGEST_MESSAGE) as client:
+            name = "+" if self._scope == EVERYONE else self._scope
+            await client.subscribe(topic(name, "status"))
             # One at a time, because a broker queues only so many retained messages for a client.
-            for kind in RETAINED + STREAMED:
-                await client.subscribe(topic(self._only or "+", kind))
-            self.fleet.trouble, self._has_connected = "", True
-            # A broker that has restarted has forgotten the stops that it held for silent controllers.
-            self._to_stop |= {it.name for it in self.fleet.controllers.values() if it.awaits_stop}
+            for kind in RETAINED[1:] + STREAMED:
+                with contextlib.suppress(Denied):
+                    await client.subscribe(topic(name, kind))
+            self.has_connected = True
             while True:
-                for name in list(self._to_stop):
-                    await client.publish(Message(topic(name, "command"), STOP.encode(), qos=1))
-                    self._to_stop.discard(name)
-                while self._to_forget:
-                    name = self._to_forget.pop()
-                    for kind in RETAINED:
-                        await client.publish(Message(topic(name, kind), b"", retain=True))
-                await client.idle(self._wake)
+                alarm = asyncio.get_running_loop().call_later(_HUNG_S, self._hung)
+                try:
+                    await self._send_stops(client)
+                    await self._clear_forgotten(client)
+                    await self._fetch_retained(client)
+                    await client.unsubscribe(topic(EVERYONE, "status"))  # only to have an answer
+                finally:
+                    alarm.cancel()
+                self.fleet.trouble = ""
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(client.idle(self._wake), _ROUND_S)
+
+    def _hung(self) -> None:
+        self.fleet.trouble = f"{self.fleet.source}: the broker does not answer"
+
+    async def _send_stops(self, client: Client) -> None:
+        async def send(run: WatchedRun) -> None:
+            run.stop_due = False
+            try:
+                await client.publish(Message(topic(run.name, "command"), stop_command(run.run), qos=1))
+                run.stop = "sent"
+            except Denied:
+                run.stop = "refused"
+
+        if self._broadcast_due:
+            self._broadcast_due = False
+            with contextlib.suppress(Denied):
+                await client.publish(Message(topic(self._scope, "command"), stop_command(), qos=1))
+        await asyncio.gather(*map(send, self.fleet.stops_due()))
+
+    async def _clear_forgotten(self, client: Client) -> None:
+        """Retained messages belong to a name. A live run under it replaces its status within a second."""
+        while self._to_forget:
+            name = self._to_forget.pop()
+            others = [run for run in self.fleet.named(name) if run.listed]
+            if all(run.live for run in others):
+                for kind in ["status"] if others else RETAINED:
+                    await client.publish(Message(topic(name, kind), b"", retain=True))
+
+    async def _fetch_retained(self, client: Client) -> None:
+        """RabbitMQ sends retained messages only to a subscription without wildcards."""
+        names = {run.name for run in self.fleet.shown()} - self._fetched
+        if names and self._scope == EVERYONE:
+            self._fetched.add(name := names.pop())
+            for kind in RETAINED:
+                with contextlib.suppress(Denied):
+                    await client.subscribe(topic(name, kind))
+                await client.unsubscribe(topic(name, kind))
+            self._wake.set()
 
     def _receive(self, message: Message) -> None:
         _, name, kind = message.topic.split("/")
+        if message.retain:
+            self._fetched.add(name)
         self.fleet.receive(name, kind, message.payload)

@@ -1,8 +1,9 @@
-"""What `epochq monitor` does: follow a broker until interrupted, or stop a controller and see it stop."""
+"""What `epochq monitor` does: follow a broker until interrupted, or stop runs and see them stop."""
 
 import asyncio
 import json
 import sys
+import time
 from collections.abc import Coroutine
 from typing import Any
 
@@ -13,12 +14,12 @@ from epochq.controller.errors import BadInput, EpochqError
 from epochq.drivers.broker import Address
 from epochq.monitor import terminal
 from epochq.monitor.fleet import Fleet
-from epochq.monitor.follower import Follower
-from epochq.telemetry.topics import AT_REST, EVERYONE
+from epochq.monitor.follower import CONNECTING, Follower
+from epochq.telemetry.topics import EVERYONE, HEARTBEAT_S
 
 _REDRAW_S = 0.5
 _POLL_S = 0.1
-_RETAINED_S = 0.5
+_ROLL_CALL_S = 2 * HEARTBEAT_S
 _STOP_S = 8.0
 
 
@@ -30,22 +31,48 @@ async def watch(address: Address, page: tuple[str, int | None] | None, as_json: 
 
         site = Site(follower.fleet, follower.stop, *page, forget=follower.forget)
         footer += f" The page is at {site.url}"
-        print(f"the page is at {site.url}", file=sys.stderr, flush=True)
+        _note(f"the page is at {site.url}")
     drawn = sys.stdout.isatty() and not as_json
     try:
         await _beside(follower, _draw(follower.fleet, footer) if drawn else _log(follower.fleet, as_json))
     finally:
         if site:
             await site.close()
+        if unconfirmed := [row for row in follower.fleet.rows() if row["stop"] not in ("", "confirmed")]:
+            _note(f"no longer repeating the stop for: {terminal.stops(unconfirmed)}")
 
 
 async def stop(address: Address, as_json: bool) -> None:
-    """Stop the controller that the address names, or `all`."""
+    """Stop every run under the address's name, or `all`. Raises unless each is then known to be at rest."""
     if not address.name:
         raise BadInput(f"--stop needs a name: {address}/NAME, or {address}/{EVERYONE}")
     follower = Follower(address)
-    follower.stop(address.name)
-    await _beside(follower, _see_stopped(follower.fleet, address.name, as_json))
+    fleet = follower.fleet
+    follower.stop()
+    await _beside(follower, _until_at_rest(fleet))
+    rows = fleet.rows()
+    for row in rows:
+        _print(row, as_json)
+    if unconfirmed := [row for row, run in zip(rows, fleet.shown(), strict=True) if run.may_move]:
+        cause = fleet.trouble and f"{fleet.trouble}; "
+        raise EpochqError(f"{cause}the stop is not confirmed by: {terminal.stops(unconfirmed)}")
+    if fleet.trouble:
+        raise EpochqError(f"{fleet.trouble}; no stop was {'confirmed' if follower.has_connected else 'sent'}")
+    if not rows:
+        named = "" if address.name == EVERYONE else f" named {address.name}"
+        raise EpochqError(f"no controller{named} has reported to {fleet.source}, so no stop is confirmed")
+
+
+async def _until_at_rest(fleet: Fleet) -> None:
+    """Listens long enough for every live run to report: a retained status may be another run's."""
+    began = listening_since = time.monotonic()
+    while (now := time.monotonic()) < began + _STOP_S:
+        shown = fleet.shown()
+        if fleet.trouble:
+            listening_since = now
+        elif now > listening_since + _ROLL_CALL_S and shown and not any(run.may_move for run in shown):
+            return
+        await asyncio.sleep(_POLL_S)
 
 
 async def _beside(follower: Follower, work: Coroutine[Any, Any, None]) -> None:
@@ -68,39 +95,26 @@ async def _draw(fleet: Fleet, footer: str) -> None:
 
 
 async def _log(fleet: Fleet, as_json: bool) -> None:
-    """A line whenever a controller's state or count of episodes has changed."""
-    told: dict[str, tuple[str, int]] = {}
-    trouble = fleet.trouble
-    while sys.stdout.writable():
-        if fleet.trouble != trouble:
-            trouble = fleet.trouble
-            print(trouble or f"following {fleet.source}", file=sys.stderr, flush=True)
-        rows = [controller.summary() for controller in fleet.shown()]
-        known, told = told, {row["name"]: (row["state"], row["episodes"]) for row in rows}
-        for row in rows:
-            if known.get(row["name"]) != told[row["name"]]:
+    """A line whenever a run's state, stop or count of episodes has changed."""
+    told, noted = set[tuple[object, ...]](), {CONNECTING}
+    while True:
+        rows = fleet.rows()
+        notes = [fleet.trouble or f"following {fleet.source}", *terminal.twin_warnings(rows)]
+        for note in notes:
+            if note not in noted:
+                _note(note)
+        news = {tuple(row[key] for key in ("name", "run", "state", "stop", "episodes")): row for row in rows}
+        for key, row in news.items():
+            if key not in told:
                 _print(row, as_json)
+        told, noted = set(news), set(notes)
         await asyncio.sleep(_POLL_S)
 
 
-async def _see_stopped(fleet: Fleet, name: str, as_json: bool) -> None:
-    waited_s = 0.0
-    while fleet.trouble == "connecting":
-        await asyncio.sleep(_POLL_S)
-    if fleet.trouble:
-        raise EpochqError(f"{fleet.trouble}; no stop was sent")
-    await asyncio.sleep(_RETAINED_S)
-    while (going := [it.name for it in fleet.shown() if it.state not in AT_REST]) and waited_s < _STOP_S:
-        await asyncio.sleep(_POLL_S)
-        waited_s += _POLL_S
-    for controller in fleet.shown():
-        _print(controller.summary(), as_json)
-    if going:
-        raise EpochqError(f"the stop was sent, but not confirmed by: {', '.join(going)}")
-    if not fleet.shown() and name != EVERYONE:
-        raise BadInput(f"no controller named {name} has reported to {fleet.source}")
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def _print(row: dict[str, Any], as_json: bool) -> None:
-    del row["spark"], row["stopping"]
+    del row["spark"]
     print(json.dumps(row) if as_json else terminal.line(row), flush=True)

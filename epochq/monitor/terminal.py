@@ -7,7 +7,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from epochq.monitor.fleet import Controller, Fleet, thinned
+from epochq.monitor.fleet import Fleet
+from epochq.monitor.watched import WatchedRun, thinned
 from epochq.telemetry.messages import Health, Map, Sample, Sweep, Timing
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -21,31 +22,41 @@ _STYLES = {
     "fault": "bold red",
 }
 _NARROWEST_FOR = {"Plant": 125, "Reward": 100, "Missed": 90}
-_LINES_AROUND_ROWS = 6
+_LINES_AROUND_ROWS = 5
+_MOST_WARNINGS = 3
 
 
 def view(fleet: Fleet, width: int, height: int, footer: str = "") -> RenderableType:
-    """The table of controllers, and the details of one if it is alone."""
-    shown = fleet.shown()
-    room = max(1, height - _LINES_AROUND_ROWS)
-    parts: list[RenderableType] = [Text.assemble(("epochq ", "bold"), f"{fleet.source}  {len(shown)} known")]
-    if fleet.trouble:
-        parts.append(Text(f"No broker: {fleet.trouble}", "bold red"))
-    if shown:
-        parts.append(_table([controller.summary() for controller in shown[:room]], width))
-    if len(shown) > room:
-        parts.append(Text(f"and {len(shown) - room} more; --web shows them all", "dim"))
-    if len(shown) == 1:
-        parts.append(_details(shown[0]))
+    """The table of runs, and the details of one if it is alone."""
+    rows = fleet.rows()
+    warnings = [f"No broker: {fleet.trouble}"] * bool(fleet.trouble) + twin_warnings(rows)[:_MOST_WARNINGS]
+    room = max(1, height - _LINES_AROUND_ROWS - len(warnings))
+    parts: list[RenderableType] = [Text.assemble(("epochq ", "bold"), f"{fleet.source}  {len(rows)} known")]
+    parts += [Text(warning, "bold red") for warning in warnings]
+    if rows:
+        parts.append(_table(rows[:room], width))
+    if len(rows) > room:
+        parts.append(Text(f"and {len(rows) - room} more; --web shows them all", "dim"))
+    if len(rows) == 1:
+        parts.append(_details(fleet.shown()[0]))
     return Group(*parts, Text(footer, "dim"))
 
 
 def line(row: dict[str, Any]) -> str:
     """A summary, for a log."""
     reason = f" ({row['reason']})" if row["reason"] else ""
-    return (
-        f"{row['name']}: {row['state']}{reason}, {_progress(row)} episodes, reward {_number(row['reward'])}"
-    )
+    stop = f", stop {row['stop']}" if row["stop"] else ""
+    progress = f"{_progress(row)} episodes, reward {_number(row['reward'])}"
+    return f"{row['label']}: {row['state']}{reason}, {progress}{stop}"
+
+
+def stops(rows: list[dict[str, Any]]) -> str:
+    return ", ".join(f"{row['label']} ({row['state']}, stop {row['stop'] or 'not asked'})" for row in rows)
+
+
+def twin_warnings(rows: list[dict[str, Any]]) -> list[str]:
+    shared = {row["name"]: row["twins"] + 1 for row in rows if row["twins"]}
+    return [f"Warning: {count} runs share the name {name}." for name, count in shared.items()]
 
 
 def _number(value: float | None, unit: str = "") -> str:
@@ -60,7 +71,7 @@ def _cells(row: dict[str, Any]) -> dict[str, Text]:
     state = f"SILENT {row['quiet_s']} s" if row["state"] == "silent" else row["state"]
     share = row["sweep_share"]
     return {
-        "Controller": Text(row["name"], "bold"),
+        "Controller": Text(row["label"], "bold"),
         "State": Text(state, _STYLES.get(row["state"], "dim")),
         "Plant": Text(f"{row['plant'][-20:]}, {row['learner'][:12]}"),
         "Episodes": Text(_progress(row)),
@@ -87,10 +98,9 @@ def _table(rows: list[dict[str, Any]], width: int) -> Table:
     return table
 
 
-def _details(controller: Controller) -> Table:
-    status, sample, timing = controller.status, controller.newest(Sample), controller.newest(Timing)
-    sweep, health, picture = controller.newest(Sweep), controller.newest(Health), controller.newest(Map)
-    assert status
+def _details(run: WatchedRun) -> Table:
+    status, sample, timing = run.status, run.newest(Sample), run.newest(Timing)
+    sweep, health, picture = run.newest(Sweep), run.newest(Health), run.newest(Map)
     lines = {"": " ", "reason": status.reason}
     if sample:
         lines["sensors"] = _pairs(sample.readings)

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import mimetypes
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,20 @@ import uvicorn
 from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from epochq.controller.errors import BadInput
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.guard import HEADERS, SameSiteOnly
+from epochq.monitor.watched import WatchedRun
 from epochq.telemetry.messages import KINDS
-from epochq.telemetry.topics import ENDED, EVERYONE
+from epochq.telemetry.topics import EVERYONE
 
 USUAL_PORT = 8765
 _FRAME_S = 0.15
+_STREAMS_EACH = 4  # a browser allows a server six connections, and one must be free for Stop
 
 mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain, which browsers refuse
 
@@ -41,13 +44,14 @@ class Site:
     def __init__(
         self,
         fleet: Fleet,
-        stop: Callable[[str], None],
+        stop: Callable[[WatchedRun | None], None],
         host: str,
         port: int | None,
-        forget: Callable[[str], None] = lambda _: None,
+        forget: Callable[[WatchedRun], None] = lambda _: None,
     ) -> None:
         self.fleet, self._stop, self._forget = fleet, stop, forget
         self._closing = False
+        self._streams = Counter[str]()
         listener = _listen(host, port)
         self.port: int = listener.getsockname()[1]
         shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
@@ -78,53 +82,56 @@ class Site:
         await self._serving
 
     async def _events(self, request: Request) -> Response:
-        return StreamingResponse(
-            self._frames(request.query_params.get("name")), media_type="text/event-stream"
-        )
+        return StreamingResponse(self._stream(request), media_type="text/event-stream")
 
-    async def _frames(self, wanted: str | None) -> AsyncIterator[bytes]:
+    async def _stream(self, request: Request) -> AsyncIterator[bytes]:
         """Each frame is made when the last has gone out, so a slow browser builds up no backlog."""
-        fleet, followed, sent = self.fleet, None, dict[str, int]()
-        yield b"retry: 1000\n\n"
+        browser = request.client.host if request.client else ""
+        self._streams[browser] += 1
+        surplus = self._streams[browser] > _STREAMS_EACH  # it gets one frame, and so polls
+        try:
+            for frame in self._frames(request.query_params.get("name", "")):
+                yield b"retry: 500\ndata: " + to_json(frame) + b"\n\n"
+                if frame["closing"] or surplus:
+                    return
+                await asyncio.sleep(_FRAME_S)
+        finally:
+            self._streams[browser] -= 1
+
+    def _frames(self, wanted: str) -> Iterator[dict[str, Any]]:
+        """`wanted` is NAME or NAME/RUN. Of that run, a frame carries the histories that have changed."""
+        fleet, followed, sent = self.fleet, None, dict[type, int]()
         while True:
-            closing, shown = self._closing, fleet.shown()
-            frame: dict[str, Any] = {
-                "source": fleet.source,
-                "trouble": fleet.trouble,
-                "ignored": fleet.ignored,
-                "closing": closing,
-                "fleet": [controller.summary() for controller in shown],
-            }
-            chosen = next((it for it in shown if it.name == wanted or (not wanted and len(shown) == 1)), None)
-            if chosen is not followed:
-                followed, sent = chosen, {}
-            if chosen:
-                changed = [kind for kind, count in chosen.changes.items() if sent.get(kind) != count]
-                frame["detail"] = {"name": chosen.name} | {
-                    kind: chosen.history(model) for model, kind in KINDS.items() if kind in changed
-                }
-                sent = dict(chosen.changes)
-            yield b"data: " + to_json(frame) + b"\n\n"
-            if closing:
-                return
-            await asyncio.sleep(_FRAME_S)
+            frame = {"source": fleet.source, "trouble": fleet.trouble, "ignored": fleet.ignored}
+            frame |= {"closing": self._closing, "fleet": fleet.rows()}
+            shown = fleet.shown()
+            fitting = [run for run in shown if wanted in (run.name, f"{run.name}/{run.run}")]
+            if not wanted and len(shown) == 1:
+                fitting = shown
+            if followed not in fitting:
+                followed, sent = next(iter(fitting), None), {}
+            if followed:
+                changed = [kind for kind, count in followed.changes.items() if sent.get(kind) != count]
+                histories = {KINDS[kind]: followed.history(kind) for kind in changed}
+                frame["detail"] = {"name": followed.name, "run": followed.run} | histories
+                sent = dict(followed.changes)
+            yield frame
+
+    def _meant(self, request: Request) -> list[WatchedRun]:
+        name, run = request.query_params.get("name", ""), request.query_params.get("run")
+        return [it for it in self.fleet.named(name) if it.run == run or (it.listed and not run)]
 
     async def _stop_button(self, request: Request) -> Response:
-        name = request.query_params.get("name", "")
-        asked = [it for it in self.fleet.shown() if name in (it.name, EVERYONE)]
-        if not asked and name != EVERYONE:
-            return PlainTextResponse("no such controller\n", 404)
-        for controller in asked:
-            controller.stopping = controller.status.run if controller.status else None
-        self._stop(name)
-        return Response(status_code=202)
+        runs = [None] if request.query_params.get("name") == EVERYONE else self._meant(request)
+        for run in runs:
+            self._stop(run)
+        return Response(status_code=202 if runs else 404)
 
     async def _forget_button(self, request: Request) -> Response:
-        controller = self.fleet.controllers.get(request.query_params.get("name", ""))
-        if not controller or controller.state not in ENDED:
-            return PlainTextResponse("no such ended run\n", 404)
-        self._forget(controller.name)
-        return Response(status_code=202)
+        runs = [run for run in self._meant(request) if not run.live]
+        for run in runs:
+            self._forget(run)
+        return Response(status_code=202 if runs else 404)
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

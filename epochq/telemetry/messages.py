@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from epochq.telemetry.topics import MAX_TWINS
+
 MAX_SENSORS = 32
 MAX_ACTION_NAMES = 64
 MAX_COUNTERS = 64
@@ -66,6 +68,8 @@ class Status(Message):
     dropped: Count = 0
     sensors: Annotated[tuple[Sensor, ...], Field(max_length=MAX_SENSORS)] = ()
     actions: Annotated[tuple[Text, ...], Field(max_length=MAX_ACTION_NAMES)] = ()
+    twins: Annotated[dict[Text, State], Field(max_length=MAX_TWINS)] = field(default_factory=dict)
+    stop_by_run: bool = False
 
 
 @dataclass

@@ -104,6 +104,7 @@ class Telemetry(Observer):
             target=run.target,
             sensors=sensors or (Sensor("state"),),
             actions=run.spec.action_names[:MAX_ACTION_NAMES],
+            stop_by_run=True,
         )
 
     def _draw(self) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 
 from epochq.telemetry.topics import RETAINED
 
-Message = tuple[str, str]
+Entry = tuple[str, str]
 """The last level of a topic, and the JSON."""
 
 EVENTS = 4000
@@ -16,12 +16,13 @@ class Outbox:
         self.dropped = 0
         self._newest: dict[str, str] = {}
         self._unsent: dict[str, str] = {}
+        self._taken: list[Entry] = []
         # Apart, so that samples do not push episodes out during a long outage.
-        self._events: deque[Message] = deque()
-        self._samples: deque[Message] = deque()
+        self._events: deque[Entry] = deque()
+        self._samples: deque[Entry] = deque()
 
     def __len__(self) -> int:
-        return len(self._unsent) + len(self._events) + len(self._samples)
+        return len(self._unsent) + len(self._events) + len(self._samples) + len(self._taken)
 
     def put(self, kind: str, payload: str) -> None:
         if kind in RETAINED:
@@ -30,25 +31,31 @@ class Outbox:
             self._queue(kind).append((kind, payload))
             self._trim(EVENTS, SAMPLES)
 
-    def take(self, most: int) -> list[Message]:
+    def take(self, most: int) -> list[Entry]:
         """The present state goes before the backlog."""
         batch, self._unsent = list(self._unsent.items()), {}
         for queue in (self._events, self._samples):
             batch += [queue.popleft() for _ in range(min(most - len(batch), len(queue)))]
+        self._taken += batch
         return batch
 
-    def put_back(self, unconfirmed: list[Message]) -> None:
+    def confirm(self, entry: Entry) -> None:
+        if entry in self._taken:
+            self._taken.remove(entry)
+
+    def put_back(self) -> None:
         """The connection was lost. The next may find a broker that has forgotten what it retained."""
         self._unsent = dict(self._newest)
-        for message in reversed(unconfirmed):
-            if message[0] not in RETAINED:
-                self._queue(message[0]).appendleft(message)
+        while self._taken:
+            kind, payload = self._taken.pop()
+            if kind not in RETAINED:
+                self._queue(kind).appendleft((kind, payload))
         self._trim(EVENTS, SAMPLES)
 
     def drop_backlog(self) -> None:
         self._trim(0, 0)
 
-    def _queue(self, kind: str) -> deque[Message]:
+    def _queue(self, kind: str) -> deque[Entry]:
         return self._samples if kind == "sample" else self._events
 
     def _trim(self, events: int, samples: int) -> None:

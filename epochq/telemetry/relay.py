@@ -63,7 +63,7 @@ class Relay:
             from epochq.monitor.fleet import Fleet
             from epochq.monitor.web import Site
 
-            self._site = Site(Fleet(), lambda _: tell("stop", "stopped from the web page"), *page)
+            self._site = Site(Fleet(), self._stop_button, *page)
             tell("port", str(self._site.port))
             tell("info", f"watch this run at {self._site.url}")
         if url:
@@ -103,10 +103,16 @@ class Relay:
             if os.getppid() != self._parent:  # a fork of the dead controller is holding the pipe open
                 return b""
             quiet_s += HEARTBEAT_S
-            if quiet_s == SILENT_AFTER_S:
+            if quiet_s >= SILENT_AFTER_S:
                 frozen = {"state": "silent", "reason": "the controller's process is frozen"}
                 self._pass_on("status", self._status | frozen)
         return reading.result()
+
+    def _stop_button(self, _: object) -> None:
+        assert self._site
+        tell("stop", "stopped from the web page")
+        for run in self._site.fleet.shown():
+            run.stop = "sent"
 
     def _pass_on(self, kind: str, fields: dict[str, Any]) -> None:
         payload = self._payload(kind, fields)
@@ -120,6 +126,7 @@ class Relay:
         publisher = self._publisher
         if kind == "status" and publisher:
             message["dropped"] += publisher.outbox.dropped
+            message["twins"] = publisher.twins.states()
         elif kind == "health" and publisher:
             message["telemetry"] = {"reconnects": publisher.reconnects, "ignored_commands": publisher.ignored}
         return json.dumps(message, separators=(",", ":"))

@@ -1,8 +1,8 @@
-// One controller's panels. A frame carries only the histories that changed.
+// One run's panels. A frame carries only the histories that changed.
 
 import { showButtons } from "./actions.js";
 import { Chart } from "./chart.js";
-import { $, duration, hasEnded, list, make, micros, number, percent, showState, write } from "./dom.js";
+import { $, atRest, duration, list, make, micros, number, percent, showBanner, showState, write } from "./dom.js";
 import { showMap } from "./map.js";
 
 const SENSOR_WINDOW_S = 15;
@@ -19,11 +19,12 @@ const charts = {
 };
 let sensors = { described: "", charts: [] };
 
-export function showDetail(row, changes, onBroker) {
+export function showDetail(row, frame) {
+  const changes = frame.detail;
   Object.assign(known, changes);
   const [status, timing] = [known.status.at(-1), known.timing.at(-1)];
   const real = status.clock === "real";
-  heading(row, status, timing, onBroker);
+  heading(row, status, timing, frame);
   figures(row, status, timing, real);
   if (changes.curve) curve(known.curve.at(-1));
   if (changes.sample) samples(status);
@@ -33,24 +34,23 @@ export function showDetail(row, changes, onBroker) {
   if (changes.map || changes.sample) showMap(known.map.at(-1), status.actions, known.sample.at(-1));
 }
 
-function heading(row, status, timing, onBroker) {
-  write($("name"), row.name);
+function heading(row, status, timing, frame) {
+  write($("name"), row.label);
   showState($("state"), row);
-  showButtons($("forget"), $("stop"), row, onBroker);
+  showButtons($("forget"), $("stop"), row, frame);
   const clock = status.clock === "real" ? `real clock, ${number(status.rate_hz)} Hz` : "virtual clock";
   const about = [status.plant, `${status.learner} learner`, clock, timing && duration(Math.round(timing.wall_s)), status.host];
   write($("about"), about.filter(Boolean).join(" · "));
   const when = status.time ? ` Last report: ${new Date(status.time * 1000).toLocaleString()}.` : "";
   const notice = {
     silent: `Silent for at least ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
+    unknown: "This page is cut off from the run, which may be going on. All below is old.",
     offline: `Offline: ${row.reason}.${when} Check that the robot is at rest.`,
     fault: `The run ended in a fault: ${row.reason}`,
     stopped: `The run was ${row.reason}.`,
   }[row.state];
-  $("notice").hidden = !notice;
-  $("notice").dataset.state = row.state;
-  write($("notice"), notice ?? "");
-  $("panels").classList.toggle("stale", row.state === "silent" || row.state === "offline");
+  showBanner($("notice"), notice, row.state);
+  $("panels").classList.toggle("stale", ["silent", "unknown", "offline"].includes(row.state));
 }
 
 function figures(row, status, timing, real) {
@@ -58,7 +58,7 @@ function figures(row, status, timing, real) {
   const step = Math.max(status.steps, known.sample.at(-1)?.episode === status.episodes + 1 ? known.sample.at(-1).step : 0);
   list($("figures"), [
     ["Episodes", number(row.episodes), `of ${number(row.target)}`],
-    hasEnded(row) ? ["Last episode", number(last?.steps ?? known.curve.at(-1)?.steps.at(-1)), "steps"] : ["This episode", number(step), "steps"],
+    atRest(row) ? ["Last episode", number(last?.steps ?? known.curve.at(-1)?.steps.at(-1)), "steps"] : ["This episode", number(step), "steps"],
     ["Last reward", number(row.reward), last?.outcome === "fault" ? "fault" : ""],
     ["Tick rate", number(row.rate_hz || null), "Hz"],
     real ? ["Period error p99", micros(row.p99_us)] : ["Ticks", number(timing?.ticks)],

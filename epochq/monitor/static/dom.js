@@ -2,7 +2,8 @@
 
 export const $ = (id) => document.getElementById(id);
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-export const hasEnded = (row) => ["finished", "stopped", "fault", "offline"].includes(row.state);
+export const atRest = (row) => ["finished", "stopped", "fault"].includes(row.state);
+export const isLive = (row) => ["opening", "resetting", "running"].includes(row.state);
 
 export function make(tag, className = "", ...children) {
   const element = document.createElement(tag);
@@ -13,6 +14,12 @@ export function make(tag, className = "", ...children) {
 
 export function write(element, text) {
   if (element.textContent !== text) element.textContent = text;
+}
+
+export function showBanner(element, text, state) {
+  element.hidden = !text;
+  element.dataset.state = state;
+  write(element, text || "");
 }
 
 /** Fills a <dl> from [label, value, unit] rows. */

@@ -1,9 +1,13 @@
-// Every controller: the overview's table, and the list beside one controller's panels.
+// Every run: the overview's table, the list beside one run's panels, and the tally.
 
 import { showButtons } from "./actions.js";
-import { $, hasEnded, make, micros, number, percent, showState, write } from "./dom.js";
+import { $, atRest, isLive, make, micros, number, percent, showBanner, showState, write } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
+const HELD_AFTER_PRESS_MS = 10000; // a finger does not hover
+
+let heldUntil = 0;
+$("rows").onpointerdown = () => (heldUntil = performance.now() + HELD_AFTER_PRESS_MS);
 
 function spark() {
   const svg = document.createElementNS(SVG, "svg");
@@ -18,27 +22,34 @@ function drawSpark(svg, values) {
   if (svg.firstChild.getAttribute("points") !== points) svg.firstChild.setAttribute("points", points);
 }
 
-function link(name, ...children) {
-  return Object.assign(make("a", "", ...children), { href: `#${name}` });
+/** A name leads to whichever run has it, unless it is shared. */
+function showLink(link, label, row) {
+  link.href = `#${row.label === row.name ? row.name : `${row.name}/${encodeURIComponent(row.run)}`}`;
+  link.title = row.host;
+  write(label, row.label);
 }
 
-/** Elements are kept and updated, so that a click is never lost to a redraw. */
+/** Elements are kept and updated, so that a click is never lost to a redraw. None moves while it may be aimed at. */
 function sync(parent, rows, create, update) {
-  const known = new Map([...parent.children].map((child) => [child.dataset.name, child]));
-  const names = new Set(rows.map((row) => row.name));
-  for (const [name, element] of known) if (!names.has(name)) element.remove();
+  const held = parent.matches(":hover, :has(:focus-visible)") || performance.now() < heldUntil;
+  const known = new Map([...parent.children].map((child) => [child.dataset.id, child]));
+  const ids = new Set(rows.map((row) => row.id));
+  for (const [id, element] of known) {
+    element.classList.toggle("gone", !ids.has(id));
+    if (!ids.has(id) && !held) element.remove();
+  }
   rows.forEach((row, at) => {
-    const element = known.get(row.name) ?? create(row);
-    element.dataset.name = row.name;
-    if (parent.children[at] !== element) parent.insertBefore(element, parent.children[at] ?? null);
+    const element = known.get(row.id) ?? parent.appendChild(create());
+    Object.assign(element.dataset, { id: row.id, name: row.name });
+    if (!held && parent.children[at] !== element) parent.insertBefore(element, parent.children[at]);
     update(element, row);
   });
 }
 
-export function showTable(rows, onBroker) {
-  const create = (row) => {
+export function showTable(rows, frame) {
+  const create = () => {
     const cells = [...document.querySelectorAll("thead th")].map((heading) => make("td", heading.className));
-    cells[0].append(link(row.name, row.name));
+    cells[0].append(make("a"));
     cells[1].append(make("span", "state"));
     cells[4].append(spark());
     cells[10].append(make("button", "forget", "Forget"), make("button", "stop outline"));
@@ -46,8 +57,9 @@ export function showTable(rows, onBroker) {
     return make("tr", "", ...cells);
   };
   sync($("rows"), rows, create, (line, row) => {
-    const [, state, plant, episodes, learning, reward, rate, error, missed, sweep, buttons] = line.cells;
+    const [name, state, plant, episodes, learning, reward, rate, error, missed, sweep, buttons] = line.cells;
     line.dataset.state = row.state;
+    showLink(name.firstChild, name.firstChild, row);
     state.title = row.reason;
     showState(state.firstChild, row);
     write(plant, `${row.plant} · ${row.learner}`);
@@ -58,29 +70,45 @@ export function showTable(rows, onBroker) {
     write(error, micros(row.p99_us));
     write(missed, number(row.missed));
     write(sweep, percent(row.sweep_share));
-    showButtons(...buttons.children, row, onBroker);
+    showButtons(...buttons.children, row, frame);
   });
 }
 
 export function showOthers(rows, chosen) {
   $("others").hidden = rows.length < 2;
-  const create = (row) => link(row.name, make("b", "", row.name), make("div", "", make("span", "state"), spark()));
+  const create = () => make("a", "", make("b"), make("div", "", make("span", "state"), spark()));
   sync($("others"), rows, create, (item, row) => {
-    item.setAttribute("aria-current", row.name === chosen);
+    showLink(item, item.firstChild, row);
+    item.setAttribute("aria-current", row === chosen);
     showState(item.querySelector(".state"), row);
     drawSpark(item.querySelector(".spark"), row.spark);
   });
 }
 
-export function showTally(rows) {
-  const counts = { silent: 0, live: 0, offline: 0, fault: 0, stopped: 0, finished: 0 };
-  for (const row of rows) counts[row.state in counts ? row.state : "live"] += 1;
-  const pills = Object.entries(counts).filter(([, count]) => count && rows.length > 1).map(([state, count]) => {
+/** [value, count] for each of `values` that some row has. */
+function counted(values, valueOf, rows) {
+  return values.map((value) => [value, rows.filter((row) => valueOf(row) === value).length]).filter(([, count]) => count);
+}
+
+export function showTally(rows, { trouble, closing }, lost) {
+  const failures = counted(["silent", "unknown", "offline", "fault"], (row) => row.state, rows);
+  const rest = counted(["live", "stopped", "finished"], (row) => (isLive(row) ? "live" : row.state), rows);
+  const pills = [...failures, ...rest].map(([state, count]) => {
     const pill = make("span", "state", `${count} ${state}`);
     pill.dataset.state = state;
     return pill;
   });
-  $("tally").replaceChildren(...pills);
-  $("stop-all").hidden = rows.length < 2 || rows.every(hasEnded);
-  document.title = counts.silent ? `⚠ ${counts.silent} silent · epochq` : "epochq";
+  $("tally").replaceChildren(...(rows.length > 1 ? pills : []));
+  // Without the broker, there may be robots that this page has never heard of.
+  $("stop-all").hidden = closing || (!trouble && rows.every(atRest));
+
+  const words = (counts) => counts.map(([value, count]) => `${count} ${value}`).join(", ");
+  const alarm = lost ? "no monitor" : trouble ? "no broker" : words(failures);
+  document.title = alarm ? `⚠ ${alarm} · epochq` : rows.length ? `${words(rest)} · epochq` : "epochq";
+
+  const stops = counted(["refused", "waiting", "sent", "confirmed"], (row) => row.stop, rows);
+  const unconfirmed = stops.some(([stop]) => stop !== "confirmed");
+  showBanner($("stops"), unconfirmed && `Stops: ${words(stops)}. Until its stop is confirmed, a robot may still be moving.`, "silent");
+  const shared = [...new Set(rows.filter((row) => row.twins).map((row) => row.name))].join(", ");
+  showBanner($("twins"), shared && `Several runs share the name ${shared}. Give each rig a name of its own.`, "silent");
 }

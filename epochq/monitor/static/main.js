@@ -1,57 +1,53 @@
-// Holds the stream of frames, and chooses between the overview and one controller.
+// Holds the stream of frames, and chooses between the overview and one run.
 
 import { post } from "./actions.js";
 import { showDetail } from "./detail.js";
-import { $, number, write } from "./dom.js";
+import { $, isLive, number, showBanner, write } from "./dom.js";
 import { showOthers, showTable, showTally } from "./fleet.js";
 
 const SILENT_AFTER_MS = 3000;
 
 let stream = null;
 let deadline = null;
+let latest = { source: "", fleet: [] };
 
-function showTrouble(text, state = "fault") {
-  $("trouble").hidden = !text;
-  $("trouble").dataset.state = state;
-  write($("trouble"), text);
-  document.body.classList.toggle("cut-off", Boolean(text) && state === "fault");
+function show(frame, lost = false) {
+  const { source, trouble, ignored, closing, detail } = frame;
+  // When the broker or the monitor has failed, a run's silence says nothing about the run.
+  const state = (row) => ((lost && isLive(row)) || (trouble && row.state === "silent") ? "unknown" : row.state);
+  const rows = frame.fleet.map((row) => ({ ...row, id: `${row.name}/${row.run}`, state: state(row) }));
+  if (lost) showBanner($("trouble"), "The monitor is not answering. All here is old, and Stop will not work.", "fault");
+  else if (closing && !source) showBanner($("trouble"), "The run is over. This page shows how it ended.", "finished");
+  else showBanner($("trouble"), trouble && `No broker (${trouble}). All here is old, and a stop must wait for the broker.`, "fault");
+  write($("source"), source);
+  write($("empty"), `No controller has reported yet.${source ? ` Start one with --set telemetry.url=${source}` : ""}`);
+  write($("ignored"), ignored ? `${number(ignored)} malformed or surplus messages were ignored.` : "");
+  $("empty").hidden = rows.length > 0;
+  $("overview").hidden = !rows.length || Boolean(detail);
+  $("detail").hidden = !detail;
+  showTally(rows, frame, lost);
+  if (!detail) return showTable(rows, frame);
+  const chosen = rows.find((row) => row.name === detail.name && row.run === detail.run);
+  showOthers(rows, chosen);
+  showDetail(chosen, frame);
 }
 
 function expectFrames() {
   clearTimeout(deadline);
-  const lost = () => showTrouble("The monitor is not answering. All below is old, and Stop will not work.");
-  deadline = setTimeout(lost, SILENT_AFTER_MS);
+  if (latest.source || !latest.closing) deadline = setTimeout(() => show(latest, true), SILENT_AFTER_MS);
 }
 
-function show({ source, trouble, ignored, closing, fleet, detail }) {
-  expectFrames();
-  if (closing && !source) {
-    clearTimeout(deadline);
-    showTrouble("The run is over. This page shows how it ended.", "finished");
-  } else showTrouble(trouble && `No broker (${trouble}). All below is old, and a stop must wait for the broker.`);
-  write($("source"), source);
-  write($("empty"), `No controller has reported yet.${source ? ` Start one with --set telemetry.url=${source}` : ""}`);
-  write($("ignored"), ignored ? `${number(ignored)} malformed or surplus messages were ignored.` : "");
-  $("empty").hidden = fleet.length > 0;
-  $("overview").hidden = !fleet.length || Boolean(detail);
-  $("detail").hidden = !detail;
-  showTally(fleet);
-  if (!detail) return showTable(fleet, Boolean(source));
-  showOthers(fleet, detail.name);
-  showDetail(fleet.find((row) => row.name === detail.name), detail, Boolean(source));
-}
-
-/** A browser allows a server six connections. Hidden tabs give theirs up, so that one is free for Stop. */
 function listen() {
   stream?.close();
-  clearTimeout(deadline);
-  if (document.hidden) return;
-  stream = new EventSource(`events?name=${encodeURIComponent(location.hash.slice(1))}`);
-  stream.onmessage = (event) => show(JSON.parse(event.data));
+  stream = new EventSource(`events?name=${location.hash.slice(1)}`);
+  stream.onmessage = (event) => {
+    latest = JSON.parse(event.data);
+    expectFrames();
+    show(latest);
+  };
   expectFrames();
 }
 
-$("stop-all").onclick = () => post("stop", "all");
+$("stop-all").onclick = () => post("stop", { name: "all" });
 addEventListener("hashchange", listen);
-document.addEventListener("visibilitychange", listen);
 listen();

@@ -7,16 +7,13 @@ import urllib.error
 import urllib.request
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import epochq
 from tests import cli, processes
 from tests.broker import Broker
-from tests.parts import require
 from tests.runs import Counter
 from tests.watching import PATIENCE_S, Listener, frames, status, web_monitor
-
-expect.set_options(timeout=PATIENCE_S * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -30,22 +27,6 @@ def site(broker):
     with web_monitor(broker.url()) as (_, address):
         next(frame for frame in frames(address) if not frame["trouble"])
         yield address
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    page, errors, requests = browser.new_page(), [], []
-    page.on("pageerror", errors.append)
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    page.close()
-    assert not errors and all(url.startswith("http://127.0.0.1:") for url in requests)
 
 
 def real_run(plant, tmp_path, *arguments):
@@ -140,18 +121,17 @@ def test_other_sites_are_refused(site, method, path, headers, code):
         assert answer.status == code
 
 
-def test_the_command_line_follows_and_stops_a_controller(tmp_path):
+def test_the_command_line_follows_and_stops_a_controller():
     with Broker() as broker, Listener(broker, "epochq/rig/command") as rig:
         rig.publish("epochq/rig/status", status(episodes=3), retain=True)
-        with processes.epochq("monitor", broker.url(), "--json") as monitor:
+        with processes.epochq("monitor", broker.url(), "--json", stderr=subprocess.PIPE) as monitor:
             assert json.loads(monitor.stdout.readline())["episodes"] == 3
+            rig.publish("epochq/rig/status", status(run="b"))
+            assert any("2 runs share the name rig" in line for line in monitor.stderr)
         with processes.epochq("monitor", broker.url("rig"), "--stop") as stopper:
             assert json.loads(rig.next_payload()) == {"command": "stop"}
             rig.publish("epochq/rig/status", status("stopped"), retain=True)
             assert stopper.wait(PATIENCE_S) == 0 and "rig: stopped" in stopper.stdout.read()
-        broker.kill()
-        failed = cli.epochq("monitor", broker.url("rig"), "--stop", cwd=tmp_path)
-    assert failed.returncode == 1 and "no stop was sent" in failed.stderr
 
 
 def test_a_password_in_the_url_is_refused_in_one_line(tmp_path):

@@ -1,6 +1,7 @@
 """Real runs, their side process and mosquitto."""
 
 import contextlib
+import json
 import math
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from epochq.session import Session
 from tests import processes
 from tests.broker import Broker
 from tests.runs import Counter, fingerprint
-from tests.watching import PATIENCE_S, Listener, eventually
+from tests.watching import PATIENCE_S, Listener, eventually, status
 
 COMMAND = "epochq/rig/command"
 
@@ -79,7 +80,8 @@ def test_only_a_fresh_stop_is_obeyed(broker):
         with running(broker) as run:
             for junk in [b"x" * 3_000_000] * 2 + [b"x" * 5000] * 30 + [b"start", b"\xff", b'{"command":']:
                 listener.publish(COMMAND, junk)
-            listener.until("health", telemetry={"reconnects": 0, "ignored_commands": 4})
+            listener.publish(COMMAND, '{"command": "stop", "run": "an earlier run"}')
+            listener.until("health", telemetry={"reconnects": 0, "ignored_commands": 35})
             assert run.phase != "stopped"
             listener.publish("epochq/all/command", '{"command": "stop"}')
             assert run.ended() == "stopped by a command over MQTT"
@@ -159,8 +161,50 @@ def test_a_frozen_and_then_killed_controller_is_reported_and_leaves_no_process(b
         listener.until("status", state="running")
         (relay,) = psutil.Process(process.pid).children()
         process.send_signal(signal.SIGSTOP)
-        listener.until("status", state="silent")
+        for _ in range(2):  # again and again, so that no twin's status hides it
+            listener.until("status", state="silent")
         process.kill()
         assert "died" in listener.until("status", state="offline")["reason"]
     with contextlib.suppress(psutil.NoSuchProcess):
         eventually(lambda: relay.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_twins_warn_of_each_other_and_one_stops_alone(broker, caplog):
+    with Listener(broker, "epochq/rig/status") as listener, running(broker) as first:
+        elder = listener.until("status")["run"]
+        with running(broker) as second:
+            (younger,) = listener.until("status", lambda it: it["twins"], run=elder)["twins"]
+            for run in (elder, younger):
+                eventually(lambda run=run: f"another run ({run[:6]} on" in caplog.text)
+            listener.publish(COMMAND, json.dumps({"command": "stop", "run": younger}))
+            assert "MQTT" in second.ended()
+        listener.until("status", run=younger, state="stopped")
+        assert listener.until("status", run=elder, twins={})["state"] != "stopped" != first.phase
+
+
+@pytest.mark.parametrize(
+    ("earlier", "twins"),
+    [
+        (status("offline", time=0), {"a": "offline"}),
+        (status("silent"), {"a": "silent"}),
+        (status("offline"), {}),
+        (status("stopped"), {}),
+        (b'{"run": 5, "state": []}', {}),
+    ],
+    ids=["a will", "frozen", "died", "stopped", "junk"],
+)
+def test_a_successor_tells_of_a_run_that_may_still_be_moving(broker, caplog, earlier, twins):
+    with Listener(broker, "epochq/rig/status") as listener:
+        listener.publish("epochq/rig/status", earlier, retain=True)
+        listener.next_payload()
+        epochq.train(Counter(), 1, settings=settings(broker))
+        assert listener.until("status", state="finished")["twins"] == twins
+    assert ("may still be moving" in caplog.text) == bool(twins)
+
+
+def test_a_run_says_that_its_messages_are_denied_and_can_still_be_stopped(caplog):
+    with Broker(access=["topic readwrite epochq/+/command"]) as broker, running(broker) as run:
+        eventually(lambda: "check its access list" in caplog.text)
+        with Listener(broker) as listener:
+            listener.publish(COMMAND, "stop")
+        assert "MQTT" in run.ended()

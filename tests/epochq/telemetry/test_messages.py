@@ -47,15 +47,33 @@ def test_default_names_are_one_topic_level_and_differ():
 
 
 @pytest.mark.parametrize(
-    "payload", [b"stop", b" STOP\r\n", b'"stop"', b'\xef\xbb\xbf{"command":"Stop","by":1}']
+    "payload",
+    [
+        b"stop",
+        b" STOP\r\n",
+        b'"stop"',
+        b'{"command":"stop","run":"3f9a"}',
+        b'\xef\xbb\xbf{"command":"Stop","by":1}',
+    ],
 )
 def test_stop_is_understood_however_it_is_typed(payload):
-    assert is_stop(payload)
+    assert is_stop(payload, "3f9a")
 
 
-@pytest.mark.parametrize("payload", [b"", b"start", b"\xff", b"[" * 1000, b'["stop"]', b"stop" + b" " * 2000])
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"",
+        b"start",
+        b"\xff",
+        b"[" * 1000,
+        b'["stop"]',
+        b'{"command":"stop","run":"77c1"}',
+        b"stop" + b" " * 2000,
+    ],
+)
 def test_nothing_else_is_a_stop(payload):
-    assert not is_stop(payload)
+    assert not is_stop(payload, "3f9a")
 
 
 @given(st.lists(st.integers(1, 700), min_size=1, max_size=5))
@@ -78,7 +96,8 @@ def test_the_outbox_drops_the_oldest_and_counts_them():
     for number in range(outbox.EVENTS + 7):
         for kind in ("status", "episode", "sample"):
             box.put(kind, str(number))
-    box.put_back(box.take(10))
+    box.take(10)
+    box.put_back()
     assert box.dropped == 7 + outbox.EVENTS + 7 - outbox.SAMPLES
     assert box.take(3) == [("status", str(outbox.EVENTS + 6)), ("episode", "7"), ("episode", "8")]
 
