@@ -18,6 +18,9 @@ class Attempt(NamedTuple):
     """What came before the streak. The counts are infinite if it had not begun by the limit."""
 
     trials: float
+    failures: float
+    """The trials that were not solved."""
+    ticks: float
     experience_s: float
     longest_sweep_s: float
     """The longest in the whole run."""
@@ -26,44 +29,48 @@ class Attempt(NamedTuple):
 
 
 class Referee(Observer):
-    """Judges each episode, and ends the run once there is a streak, or none can begin within `limit`."""
+    """Judges each episode. Ends the run `encore` episodes after a streak, or once none can begin in time."""
 
-    def __init__(self, solved, limit):
-        self.solved, self.limit = solved, limit
-        self.rewards, self.verdicts, self.streak = [], [], 0
-
-    def started(self, run):
-        observe = run.plant.observe
-
-        async def noting_rewards():
-            step = await observe()
-            self.rewards.append(step.reward)
-            return step
-
-        run.plant.observe = noting_rewards
+    def __init__(self, solved, limit, streak=STREAK, encore=0):
+        self.solved, self.limit, self.streak, self.encore = solved, limit, streak, encore
+        self.verdicts, self.position, self.in_a_row = [], 0, 0
+        self.trials = math.inf
+        """The episodes before the streak."""
 
     def episode_ended(self, run):
-        self.verdicts.append(self.solved(Trial(self.rewards, run.episodes[-1].outcome != "truncated")))
-        self.rewards, self.streak = [], self.streak + 1 if self.verdicts[-1] else 0
-        if self.streak == STREAK or len(self.verdicts) - self.streak > self.limit:
+        ring = run.tick_ring()
+        ticks, self.position = ring.view(self.position)[1:], ring.count
+        self.verdicts.append(self.solved(Trial(ticks["reward"].tolist(), bool(ticks["terminated"][-1]))))
+        self.in_a_row = self.in_a_row + 1 if self.verdicts[-1] else 0
+        if self.trials < math.inf:
+            return
+        before = len(self.verdicts) - self.in_a_row
+        if self.in_a_row == self.streak:
+            self.trials, run.target = before, len(self.verdicts) + self.encore
+        elif before > self.limit:
             run.target = 0
 
+    def watch(self, plant, seed, settings=None):
+        """Train as `epochq.train` does, which has no way to stop early. Returns the result."""
+        session = Session(plant, episodes=self.limit + self.streak, seed=seed, settings=settings)
+        session.run.observers.append(self)
+        session.execute_blocking()
+        return session.result()
 
-def attempt(plant, solved, limit, seed, settings=None):
-    session = Session(plant, episodes=limit + STREAK, seed=seed, settings=settings)
-    referee = Referee(solved, limit)
-    session.run.observers.append(referee)
-    session.execute_blocking()
-    episodes = session.result().episodes
-    longest = max(episode.sweep_s for episode in episodes)
+
+def attempt(plant, solved, limit, seed, settings=None, streak=STREAK):
+    referee = Referee(solved, limit, streak)
+    result = referee.watch(plant, seed, settings)
+    longest = max(episode.sweep_s for episode in result.episodes)
     story = " ".join(
         f"{episode.steps}:{episode.reward:.0f}{'*' * verdict}"
-        for episode, verdict in zip(episodes, referee.verdicts, strict=True)
+        for episode, verdict in zip(result.episodes, referee.verdicts, strict=True)
     )
-    if referee.streak < STREAK:
-        return Attempt(math.inf, math.inf, longest, story)
-    ticks = sum(episode.steps for episode in episodes[:-STREAK])
-    return Attempt(len(episodes) - STREAK, ticks / session.run.spec.rate_hz, longest, story)
+    if referee.trials == math.inf:
+        return Attempt(math.inf, math.inf, math.inf, math.inf, longest, story)
+    ticks = sum(episode.steps for episode in result.episodes[: referee.trials])
+    failures = referee.verdicts.count(False)
+    return Attempt(referee.trials, failures, ticks, ticks / result.timing.nominal_hz, longest, story)
 
 
 class Score(NamedTuple):
@@ -99,7 +106,7 @@ def parse_arguments(description, names, seeds):
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--verbose", action="store_true", help="show each seed")
+    parser.add_argument("--verbose", action="store_true", help="show the episodes of each seed")
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(names):
         parser.error(f"{name} is not one of {', '.join(names)}")
