@@ -121,7 +121,8 @@ class Follower:
             self._wake.set()
 
     def _receive(self, message: Message) -> None:
-        _, name, kind = message.topic.split("/")
+        _, *levels, kind = message.topic.split("/")
+        name = ".".join(levels)  # RabbitMQ turns a name's dots into slashes
         if message.retain:
             self._fetched.add(name)
         self.fleet.receive(name, kind, message.payload)

@@ -123,7 +123,7 @@ class Publisher:
         self._progress = time.monotonic()
 
     def _receive(self, message: Message) -> None:
-        if message.topic == topic(self._name, "status"):
+        if message.topic.endswith("/status"):
             self.twins.hear(message.payload)
         elif message.retain or not is_stop(message.payload, self._run):
             self.ignored += 1
