@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from epochq import eventloop
 from epochq.controller.checks import Actions, checked_applied, checker
 from epochq.controller.plant import Context, Plant, Spec
 
@@ -47,7 +48,7 @@ class PlantConformance(ABC):
             await plant.stop()
             await plant.stop()
 
-        asyncio.run(self.make_plant().stop())
+        eventloop.run(self.make_plant().stop())
         self._with_plant(stop_everywhere)
 
     def test_it_refuses_to_move_once_stopped(self) -> None:
@@ -73,7 +74,7 @@ class PlantConformance(ABC):
                 await plant.stop()
                 await plant.close()
 
-        return asyncio.run(opened())
+        return eventloop.run(opened())
 
     async def _wander(self, plant: Plant) -> list[object]:
         check, seen, over = checker(plant.spec), list[object](), True

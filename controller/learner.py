@@ -27,6 +27,9 @@ class Learner(ABC):
     Options: ClassVar[type[Settings]] = Settings
     """The `learner.*` settings that this learner uses. Any other is an error."""
 
+    ready: bool = True
+    """While this is false and a sweep is under way, the plant stays stopped. Read from beside the sweep."""
+
     def __init__(self, spec: Spec, options: Any, seed: int) -> None:
         self.spec = spec
         self.options = options
@@ -66,14 +69,6 @@ class Learner(ABC):
         slices. With nothing left to do, this changes nothing.
         """
         return False
-
-    @property
-    def ready(self) -> bool:
-        """While this is false and there is a sweep to wait for, the plant stays stopped and is not reset.
-
-        It is read while the sweep runs in another thread.
-        """
-        return True
 
     def diagnosis(self) -> str | None:
         """Why it has not learned, in one line, if it can tell."""

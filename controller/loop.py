@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Literal
 
+from epochq import eventloop
 from epochq.controller.checks import Actions, checked_applied, checker, fault_from
 from epochq.controller.clock import RealClock, Timing
 from epochq.controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
@@ -342,7 +343,7 @@ class Run:
 
     def _stop_from_outside(self) -> None:
         with contextlib.suppress(Exception):  # the loop stops it again, and reports, if it ever wakes
-            asyncio.run(self.plant.stop())
+            eventloop.run(self.plant.stop())
 
     async def _despite_cancellation(
         self, name: str, call: Callable[[], Coroutine[Any, Any, None]]

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import Field
 
+from epochq import eventloop
 from epochq.catalog import make_learner, make_plant
 from epochq.config import load_config
 from epochq.controller.clock import Timing
@@ -154,9 +155,7 @@ class Session:
                     self.run.abort(Stopped("interrupted"))
 
     def _execute_on_a_new_loop(self) -> None:
-        # Windows' default loop cannot serve an MQTT client.
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(self.execute())
+        eventloop.run(self.execute())
 
 
 def _origin(folder: RunFolder | None, start_from: PathLike | None) -> Origin:

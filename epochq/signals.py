@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
+from epochq import eventloop
 from epochq.controller.errors import Stopped
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ def stopping_on_signals(abort: Callable[[Stopped], object]) -> Iterator[None]:
 
 def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
     """Run a command's coroutine. A signal cancels it and raises `Stopped`, once its clean-up is done."""
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # as MQTT needs on Windows
+    with eventloop.runner() as runner:
         loop = runner.get_loop()
         task, reasons = loop.create_task(work), list[Stopped]()
 

@@ -1,11 +1,11 @@
 """One trial: a simulated run, timed, and then a test of its greedy policy. It may run on another machine."""
 
-import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter, thread_time
 
+from epochq import eventloop
 from epochq.catalog import make_learner, make_plant
 from epochq.config import Config, Table
 from epochq.controller.errors import BadInput, EpochqError
@@ -57,7 +57,7 @@ def run_trial(trial: Trial) -> Record | str:
         run = Run(plant, make_learner(config, plant.spec, trial.seed), hang_s=config.loop.hang_s)
         examiner = _Examiner(run, trial.episodes)
         run.observers.append(examiner)
-        asyncio.run(run.until(trial.episodes + trial.test_episodes))
+        eventloop.run(run.until(trial.episodes + trial.test_episodes))
     except (Exception, SystemExit) as error:
         return describe(error)
     learning, tests = run.episodes[: trial.episodes], run.episodes[trial.episodes :]

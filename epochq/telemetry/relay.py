@@ -15,6 +15,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from epochq import eventloop
 from epochq.controller.errors import BadInput
 from epochq.drivers.broker import parse_address
 from epochq.telemetry.publisher import Publisher
@@ -145,6 +146,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    # MQTT needs the selector loop, which is not the default on Windows.
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(main())
+    eventloop.run(main())

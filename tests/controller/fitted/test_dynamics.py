@@ -67,7 +67,7 @@ def test_noise_is_recognised_and_the_fit_is_far_better_than_one_reading():
 @pytest.mark.parametrize("glitch", [7.0, 9999.0, 1e300, math.nan])
 def test_one_wild_reading_does_not_spoil_the_fit(glitch):
     episodes = [episode(seed) for seed in range(4)]
-    episodes[1][70, 1] = glitch
+    episodes[1]["readings"][70, 1] = glitch
     assert worst_error(fitted(episodes)) < 0.02
 
 
