@@ -12,11 +12,19 @@ from epochq.plants.merging import merge
 from epochq.plants.physics.ballbeam import BallBeam
 from epochq.plants.physics.base import Physics, RigOptions
 from epochq.plants.physics.cartpole import CartPole
+from epochq.plants.physics.rotary import Rotary
 from epochq.plants.physics.rover import Rover
+from epochq.plants.physics.swingup import SwingUp
 from epochq.plants.physics.users import UsersPhysics
 from epochq.plants.task import Task
 
-_PHYSICS: dict[str, type[Physics]] = {"cartpole": CartPole, "ballbeam": BallBeam, "rover": Rover}
+_PHYSICS: dict[str, type[Physics]] = {
+    "cartpole": CartPole,
+    "ballbeam": BallBeam,
+    "rover": Rover,
+    "swingup": SwingUp,
+    "rotary": Rotary,
+}
 NAMES = tuple(_PHYSICS)
 
 

@@ -54,7 +54,9 @@ def config_for(task: Task, plant: str | None) -> dict[str, str]:
         "\n[plant]\n"
         '# physics = "physics.py:Rig"  # your equations, to run and emulate the rig with no hardware\n'
     )
-    parts = {key: _assignments(table.pop(key)) for key in ("sensors", "actions")}
+    choice = "actuators" if task.actuator_ranges else "actions"
+    sensors, choices = _assignments(table.pop("sensors")), _assignments(table.pop(choice))
+    parts = {"sensors": sensors, "choice": choice, "choices": choices}
     return {CONFIG: _fill(CONFIG, plant=simulation if plant else own, task=_assignments(table), **parts)}
 
 

@@ -10,7 +10,10 @@ from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_set
 def emulate(
     plant: Annotated[
         str,
-        typer.Argument(metavar="PLANT", help="cartpole, ballbeam, rover, or a .toml config with physics."),
+        typer.Argument(
+            metavar="PLANT",
+            help="cartpole, ballbeam, rover, swingup, rotary, or a .toml config with physics.",
+        ),
     ],
     link: LinkOption = None,
     latency_ms: Annotated[float, typer.Option(help="Delay each frame, each way, by this much.")] = 0.0,

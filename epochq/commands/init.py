@@ -15,7 +15,7 @@ def init(
         typer.Option(
             "--plant",
             metavar="PLANT",
-            help="cartpole, ballbeam or rover; or your .toml config, to get only its firmware.  "
+            help="A built-in plant such as cartpole; or your .toml config, to get only its firmware.  "
             "[default: the plant that DIR is named after, or cartpole]",
         ),
     ] = None,

@@ -19,7 +19,7 @@ _SETTLE_S = 0.3
 
 def jog(
     plant: Annotated[
-        str, typer.Argument(metavar="PLANT", help="A .toml config, cartpole, ballbeam or rover.")
+        str, typer.Argument(metavar="PLANT", help="A .toml config, or a built-in plant such as cartpole.")
     ],
     link: LinkOption = None,
     action: Annotated[

@@ -10,7 +10,8 @@ PlantArgument = Annotated[
     str,
     typer.Argument(
         metavar="PLANT",
-        help="maze, cartpole, ballbeam, rover, blocking, shortcut, a map file, a .toml config, gym:ID "
+        help="maze, cartpole, ballbeam, rover, swingup, rotary, blocking, shortcut, a map file, "
+        "a .toml config, gym:ID "
         "or file.py:Class.",
         show_default=False,
     ),

@@ -64,10 +64,25 @@ def centre(position, velocity, tilt):
     return 0 if pull > 0.02 else 2 if pull < -0.02 else 1
 
 
+def swing_and_catch(frequency_squared, pump, centring, holding):
+    """Energy shaping, then state feedback near the top."""
+
+    def control(*state):
+        _, _, angle, spin = state
+        shortfall = 1 - math.cos(angle) - spin**2 / (2 * frequency_squared)
+        pumping = pump * np.clip(3 * shortfall * spin * math.cos(angle), -1, 1)
+        command = np.dot(holding, state) if abs(angle) < 0.4 else -pumping - np.dot(centring, state[:2])
+        return (float(np.clip(command, -1, 1)),)
+
+    return control
+
+
 CONTROLLERS = {
     "cartpole": lambda x, v, angle, spin: int(0.05 * x + 0.1 * v + angle + 0.25 * spin > 0),
     "ballbeam": centre,
     "rover": steer,
+    "swingup": swing_and_catch(29.4, 0.5, (0.5, 0), (5, 3.6, 10, 1.75)),
+    "rotary": swing_and_catch(130, 0.8, (1, 0.05), (0.3, 0.16, 4.5, 0.36)),
 }
 
 
