@@ -175,10 +175,10 @@ class Device:
 
     def disarm(self, cause: int = STOPPED) -> None:
         """Turn everything off. Only a new ARM allows motion again."""
+        self._safe()  # first, so that the hang guard covers it
         if self.armed:
             self.state, self.cause = SAFE, cause
         self._applied = self._since = 0
-        self._safe()
 
     def update(self) -> None:
         """Check the stop button and the watchdog, and carry on with a reset."""
@@ -211,8 +211,8 @@ class Device:
 
     def _latch(self) -> None:
         if self.state != LATCHED:
-            self.state, self.cause, self._turn = LATCHED, EMERGENCY, (self._turn + 1) & 0xFFFF
             self.disarm()
+            self.state, self.cause, self._turn = LATCHED, EMERGENCY, (self._turn + 1) & 0xFFFF
 
     def _answer(self, message: bytes) -> bytes:
         kind, host, number = struct.unpack_from(HEADER, message)

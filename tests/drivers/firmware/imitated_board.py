@@ -42,8 +42,9 @@ def spend(ms, *, in_driver=False):
         if now_ms >= END_MS:
             finish()
         if timer and now_ms >= timer.due and not in_driver:
-            timer.due = now_ms + timer.period
+            timer.due = END_MS  # a callback is never interrupted by another
             timer.callback(timer)
+            timer.due = now_ms + timer.period
 
 
 class Timer:
@@ -128,7 +129,7 @@ class Module:
 def drive(values):
     if now_ms < TROUBLE_MS:
         return set_motor(values[0])
-    if TROUBLE == "ctrl-c":
+    if TROUBLE in ("ctrl-c", "in-safe"):
         raise KeyboardInterrupt
     if TROUBLE == "link-lost":
         raise OSError(104)
@@ -140,6 +141,12 @@ def drive(values):
         if TROUBLE == "driving-loop":
             set_motor(values[0])
         spend(1, in_driver=TROUBLE == "driver")
+
+
+def safe():
+    if TROUBLE == "in-safe" and now_ms:
+        spend(END_MS)
+    set_motor(0)
 
 
 def network():
@@ -170,7 +177,7 @@ sys.path.insert(0, ROOT + "/drivers")
 import device  # noqa: E402
 
 assert (device.crc32 is binascii.crc32) == (BOARD != "esp8266")
-rig = device.Device(["x"], ["u"], read=lambda: [0], drive=drive, safe=lambda: set_motor(0), boot=1)
+rig = device.Device(["x"], ["u"], read=lambda: [0], drive=drive, safe=safe, boot=1)
 try:
     if LINK == "mqtt":
         device.serve_mqtt(rig, "broker", "rig", network=network)

@@ -37,7 +37,7 @@ def test_the_timer_turns_the_outputs_off_when_python_code_hangs(board, link):
 
 
 @each_link
-@pytest.mark.parametrize("trouble", ["driver", "driving-loop"])
+@pytest.mark.parametrize("trouble", ["driver", "driving-loop", "in-safe"])
 @pytest.mark.parametrize("board", BOARDS)
 def test_the_chips_watchdog_ends_a_hang_that_the_timer_cannot(board, link, trouble):
     assert serve(board, link, trouble)["restart_ms"] < (145 if board in ("esp32", "rp2") else 5005)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import subprocess
 import sys
@@ -22,6 +23,11 @@ CENTRED = (2500, 2500)
 def running(firmware, board=Uno):
     with board(firmware, CENTRED) as uno, serial.Serial(uno.port) as port:
         yield uno, Host(port.fileno())
+
+
+async def connect(board):
+    async with Conversation(make_link(f"serial:{board.port}")) as conversation:
+        return await conversation.sample()
 
 
 @pytest.fixture(scope="module")
@@ -90,22 +96,29 @@ def test_a_restart_neither_releases_the_emergency_stop_nor_brings_it_back(firmwa
 
 @pytest.fixture(scope="module")
 def hanging_firmware(tmp_path_factory):
-    """Hangs once the motor is on; driven backwards, with interrupts off."""
+    """For a board. It hangs once the motor is on; driven backwards, with interrupts off."""
     sketch = tmp_path_factory.mktemp("hangs", numbered=False) / "hangs.ino"
-    hang = "device.poll(); Serial.flush(); while (PORTB & 2) if (!(PORTB & 1)) noInterrupts();"
-    sketch.write_text(EXAMPLE.read_text().replace("device.poll();", hang))
-    return compile_sketch(sketch, with_library=True)
+    hang = "device.poll(); Serial.flush(); while (driven) if (driven < 0) noInterrupts();"
+    text = (
+        EXAMPLE.read_text().replace("device.poll();", hang).replace("float power =", "float power = driven =")
+    )
+    sketch.write_text("volatile float driven;\n" + text)
+    return functools.cache(lambda board: compile_sketch(sketch, with_library=True, board=board))
 
 
-@pytest.mark.parametrize(("board", "power", "resets"), [(Uno, 1.0, 0), (Uno, -1.0, 1), (OldNano, 1.0, 0)])
+@pytest.mark.parametrize(
+    ("board", "power", "resets"), [(Uno, 1.0, 0), (Uno, -1.0, 1), (OldNano, 1.0, 0), (Mega, 1.0, 1)]
+)
 def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(hanging_firmware, board, power, resets):
-    with running(hanging_firmware, board) as (uno, host):
+    with running(hanging_firmware(board.board), board) as (uno, host):
+        asyncio.run(connect(uno))
         for hangs in (1, 2):
             boot = host.ask(device.HELLO).boot
             host.drive(watchdog_s=0, power=power)
             uno.wait_for(MOTOR, 0)
             (on, _), (off, _) = uno.changes(MOTOR)[-2:]
             assert 95 < off - on < 135
+            asyncio.run(connect(uno))  # a Mega is in its bootloader again
             welcome = host.ask(device.HELLO)
             assert welcome.state == device.SAFE and welcome.boot != boot
             assert len(uno.changes(RESET)) == hangs * resets
@@ -141,16 +154,7 @@ def test_the_motor_stops_when_epochq_run_is_killed(firmware, tmp_path):
         assert uno.wait_for(MOTOR, 0) - uno.changes(RX)[-1][0] < 1010
 
 
-@pytest.fixture(scope="module")
-def mega_firmware():
-    return compile_sketch(EXAMPLE, with_library=True, board=Mega.board)
-
-
-def test_the_host_gets_a_mega_out_of_its_bootloader_with_default_settings(mega_firmware):
-    async def connect(mega):
+def test_the_host_gets_a_mega_out_of_its_bootloader_with_default_settings(hanging_firmware):
+    with Mega(hanging_firmware(Mega.board), (3750, 2500)) as mega:
         mega.set("restart")  # as opening a real one's port does
-        async with Conversation(make_link(f"serial:{mega.port}")) as conversation:
-            return await conversation.sample()
-
-    with Mega(mega_firmware, (3750, 2500)) as mega:
         assert asyncio.run(connect(mega)).readings[::2] == pytest.approx([0.25, 0.0], abs=0.01)
