@@ -87,6 +87,18 @@ def test_watch_serves_the_page_with_no_broker(page, tmp_path):
     expect(page.locator("#trouble")).to_contain_text("The run is over")
 
 
+def test_a_watched_run_that_dies_in_a_hidden_tab_is_shown_dead_with_no_stop(page, tmp_path):
+    with real_run("maze", tmp_path, "--watch", "--set", "telemetry.watch_port=0") as process:
+        page.goto(next(line for line in process.stderr if "http://" in line).split()[-1])
+        expect(page.locator("#stop")).to_be_visible()
+        page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        process.kill()
+        expect(page.locator("#trouble")).to_contain_text("The run is over")
+    expect(page.locator("#state")).to_have_text("offline")
+    expect(page.locator(".stop:visible")).to_have_count(0)
+
+
 def test_watch_on_a_taken_port_is_refused_before_anything_moves():
     plant = Counter()
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(epochq.BadInput, match="in use"):
