@@ -13,7 +13,7 @@ USER, PASSWORD = "EPOCHQ_MQTT_USER", "EPOCHQ_MQTT_PASSWORD"
 CA_FILE, CERT_FILE, KEY_FILE = "EPOCHQ_MQTT_CA", "EPOCHQ_MQTT_CERT", "EPOCHQ_MQTT_KEY"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+TOPIC_LEVEL = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _FORM = "mqtt://HOST:PORT/NAME or mqtts://HOST:PORT/NAME"
 _LOGIN_REFUSALS = ("Bad user name or password", "Not authorized")
 
@@ -44,7 +44,7 @@ def parse_address(url: str) -> Address:
     if parts.scheme not in _PORTS or not parts.hostname or parts.query or parts.fragment or port == 0:
         raise BadLink(f"a broker's URL is {_FORM}")
     name = parts.path.strip("/")
-    if name and not _NAME.fullmatch(name):
+    if name and not TOPIC_LEVEL.fullmatch(name):
         raise BadLink("the NAME in a broker's URL is 1 to 64 letters, digits, dots, dashes or underscores")
     return Address(parts.hostname, port or _PORTS[parts.scheme], parts.scheme == "mqtts", name or None)
 

@@ -4,8 +4,8 @@ A stop belongs to one run, never to its name. It is due when it is asked for, af
 whenever the run reports without having stopped.
 """
 
+import contextlib
 import math
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from epochq.drivers.broker import TOPIC_LEVEL
 from epochq.monitor.watched import WatchedRun
 from epochq.telemetry.messages import KINDS, Message, Status
 from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE
 
 MAX_RUNS = 500
 
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _CHECKED = {kind: TypeAdapter(model) for model, kind in KINDS.items()}
 
 
@@ -38,7 +38,7 @@ class Fleet:
     def receive(self, name: str, kind: str, payload: bytes) -> None:
         if payload:
             message = _checked(name, kind, payload)
-            if not message or not self._take(name, message):
+            if not (message and message.run and self._take(name, message)):
                 self.ignored += 1
         elif kind == "status":  # someone cleared the retained status
             for run in (named := self.named(name)):
@@ -57,20 +57,13 @@ class Fleet:
         """`twins` counts the other runs that may be going on under a run's name."""
         shown, going = self.shown(), defaultdict[str, set[str]](set)
         for run in shown:
-            if not run.over:
-                going[run.name] |= {
-                    run.run,
-                    *(it for it in run.status.twins if (run.name, it) not in self.runs),
-                }
-        names = Counter(run.name for run in shown)
-        return [
-            run.summary()
-            | {
-                "label": run.name if names[run.name] == 1 else f"{run.name} ({run.run[:6]})",
-                "twins": 0 if run.over else len(going[run.name]) - 1,
-            }
-            for run in shown
-        ]
+            unheard = [twin for twin in run.status.twins if (run.name, twin) not in self.runs]
+            going[run.name].update([] if run.over else [run.run, *unheard])
+        rows, names = [run.summary() for run in shown], Counter(run.name for run in shown)
+        for row, run in zip(rows, shown, strict=True):
+            row["label"] = run.name if names[run.name] == 1 else f"{run.name} ({run.run[:6]})"
+            row["twins"] = 0 if run.over else len(going[run.name]) - 1
+        return rows
 
     def stop_all(self) -> None:
         """Every run that has started by now, even one that is first heard of later."""
@@ -93,20 +86,24 @@ class Fleet:
                 return False
             self.runs[name, message.run] = WatchedRun(name, message.run, self._clock)
         run = self.runs[name, message.run]
-        if isinstance(message, Status) and not run.changes[Status]:
-            for earlier in self.named(name):
-                if earlier.over and earlier.status.started <= message.started and message.time:
-                    earlier.forget()
+        is_new = not run.changes[Status]
         run.take(message)
         if isinstance(message, Status):
-            # Its age is by its own clock, which need not agree with ours.
-            if not run.stop and self._clock() - self._all_stopped_at < _age_s(message):
-                run.ask_to_stop()
-            # A name has one retained status, so a lost run is known only from the one that took its place.
-            for twin, state in message.twins.items():
-                if self.source and state in ("silent", "offline") and (name, twin) not in self.runs:
-                    self._take(name, Status(1, state, "so says another run under its name", run=twin))
+            self._follow_up(run, message, is_new)
         return True
+
+    def _follow_up(self, run: WatchedRun, status: Status, is_new: bool) -> None:
+        if is_new and status.time:
+            for earlier in self.named(run.name):
+                if earlier is not run and earlier.over and earlier.status.started <= status.started:
+                    earlier.forget()
+        age_s = status.time - status.started if status.time else math.inf  # our clock need not agree with its
+        if not run.stop and age_s > self._clock() - self._all_stopped_at:
+            run.ask_to_stop()
+        # A name has one retained status, so a lost run is known only from the one that took its place.
+        for twin, state in status.twins.items():
+            if self.source and state in ("silent", "offline") and (run.name, twin) not in self.runs:
+                self._take(run.name, Status(1, state, "so says another run under its name", run=twin))
 
     def _make_room(self) -> bool:
         """Drop an ended run, or failing that the longest silence. A live run is never pushed out."""
@@ -118,19 +115,8 @@ class Fleet:
 
 
 def _checked(name: str, kind: str, payload: bytes) -> Message | None:
-    if (
-        len(payload) > LARGEST_MESSAGE
-        or kind not in _CHECKED
-        or name == EVERYONE
-        or not _NAME.fullmatch(name)
-    ):
-        return None
-    try:
-        message = _CHECKED[kind].validate_json(payload)
-    except ValidationError:
-        return None
-    return message if message.run else None
-
-
-def _age_s(status: Status) -> float:
-    return status.time - status.started if status.time else math.inf
+    is_ours = kind in _CHECKED and name != EVERYONE and TOPIC_LEVEL.fullmatch(name)
+    if is_ours and len(payload) <= LARGEST_MESSAGE:
+        with contextlib.suppress(ValidationError):
+            return _CHECKED[kind].validate_json(payload)
+    return None

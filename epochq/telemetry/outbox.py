@@ -1,6 +1,8 @@
-"""Messages that wait for the broker. It is bounded: the oldest give way, and are counted."""
+"""Messages that the broker has yet to confirm. It is bounded: the oldest give way, and are counted."""
 
+import contextlib
 from collections import deque
+from itertools import chain, islice
 
 from epochq.telemetry.topics import RETAINED
 
@@ -14,52 +16,38 @@ SAMPLES = 100
 class Outbox:
     def __init__(self) -> None:
         self.dropped = 0
-        self._newest: dict[str, str] = {}
-        self._unsent: dict[str, str] = {}
-        self._taken: list[Entry] = []
-        # Apart, so that samples do not push episodes out during a long outage.
-        self._events: deque[Entry] = deque()
-        self._samples: deque[Entry] = deque()
+        self._newest: dict[str, Entry] = {}
+        # The present state goes before the backlog. Samples are apart, so that they push no episode out.
+        self._queues = {kind: deque[Entry](maxlen=1) for kind in RETAINED}
+        self._queues |= {"event": deque(maxlen=EVENTS), "sample": deque(maxlen=SAMPLES)}
 
     def __len__(self) -> int:
-        return len(self._unsent) + len(self._events) + len(self._samples) + len(self._taken)
+        return sum(map(len, self._queues.values()))
 
     def put(self, kind: str, payload: str) -> None:
+        queue = self._queue(kind)
         if kind in RETAINED:
-            self._newest[kind] = self._unsent[kind] = payload
+            self._newest[kind] = kind, payload
         else:
-            self._queue(kind).append((kind, payload))
-            self._trim(EVENTS, SAMPLES)
+            self.dropped += len(queue) == queue.maxlen
+        queue.append((kind, payload))
 
-    def take(self, most: int) -> list[Entry]:
-        """The present state goes before the backlog."""
-        batch, self._unsent = list(self._unsent.items()), {}
-        for queue in (self._events, self._samples):
-            batch += [queue.popleft() for _ in range(min(most - len(batch), len(queue)))]
-        self._taken += batch
-        return batch
+    def first(self, most: int) -> list[Entry]:
+        return list(islice(chain(*self._queues.values()), most))
 
     def confirm(self, entry: Entry) -> None:
-        if entry in self._taken:
-            self._taken.remove(entry)
+        with contextlib.suppress(ValueError):  # it gave way while it was being sent
+            self._queue(entry[0]).remove(entry)
 
-    def put_back(self) -> None:
-        """The connection was lost. The next may find a broker that has forgotten what it retained."""
-        self._unsent = dict(self._newest)
-        while self._taken:
-            kind, payload = self._taken.pop()
-            if kind not in RETAINED:
-                self._queue(kind).appendleft((kind, payload))
-        self._trim(EVENTS, SAMPLES)
+    def repeat_retained(self) -> None:
+        """For a broker that may have restarted."""
+        for kind, entry in self._newest.items():
+            self._queues[kind].append(entry)
 
     def drop_backlog(self) -> None:
-        self._trim(0, 0)
+        for kind in ("event", "sample"):
+            self.dropped += len(self._queues[kind])
+            self._queues[kind].clear()
 
     def _queue(self, kind: str) -> deque[Entry]:
-        return self._samples if kind == "sample" else self._events
-
-    def _trim(self, events: int, samples: int) -> None:
-        for queue, limit in ((self._events, events), (self._samples, samples)):
-            while len(queue) > limit:
-                queue.popleft()
-                self.dropped += 1
+        return self._queues.get(kind, self._queues["event"])

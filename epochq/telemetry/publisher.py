@@ -76,7 +76,7 @@ class Publisher:
                     self._warn(f"{failure}; the run goes on, and so do attempts to connect")
             self._cut_off = True
             self.tried.set()
-            self.outbox.put_back()
+            self.outbox.repeat_retained()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._ending.wait(), _RETRY_S)
 
@@ -103,7 +103,7 @@ class Publisher:
             while self.outbox or not self._ending.is_set():
                 if not self.outbox:
                     await client.idle(self._wake)
-                await asyncio.gather(*[self._send(client, entry) for entry in self.outbox.take(_BATCH)])
+                await asyncio.gather(*[self._send(client, entry) for entry in self.outbox.first(_BATCH)])
             await self._send(client, ("status", self._last_word()))
             self._delivered = True
 

@@ -1,13 +1,11 @@
 """Other runs under this run's name, as their statuses tell of them."""
 
 import json
-import re
 import time
 from collections.abc import Callable
 
+from epochq.drivers.broker import TOPIC_LEVEL
 from epochq.telemetry.topics import MAX_TWINS, SILENT_AFTER_S, is_over
-
-_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 class Twins:
@@ -17,14 +15,12 @@ class Twins:
 
     def hear(self, payload: bytes) -> None:
         if not payload:  # a monitor's Forget
-            self._heard = {
-                run: self._heard[run] for run, state in self.states().items() if state == "running"
-            }
+            self._heard = {run: told for run, told in self._heard.items() if _state(*told) == "running"}
             return
         try:
             status = json.loads(payload)
             run, state = status["run"], status["state"]
-            if run == self._run or not _ID.fullmatch(run):
+            if run == self._run or not TOPIC_LEVEL.fullmatch(run):
                 return
         except (ValueError, RecursionError, TypeError, KeyError):
             return
@@ -42,8 +38,8 @@ class Twins:
 
     def states(self) -> dict[str, str]:
         """Each that has not ended: `running`, `silent` or `offline`."""
-        lately = time.monotonic() - SILENT_AFTER_S
-        heard = self._heard.items()
-        return {
-            run: "silent" if state == "running" and when < lately else state for run, (state, when) in heard
-        }
+        return {run: _state(*told) for run, told in self._heard.items()}
+
+
+def _state(told: str, when: float) -> str:
+    return "silent" if told == "running" and time.monotonic() > when + SILENT_AFTER_S else told

@@ -96,10 +96,12 @@ def test_the_outbox_drops_the_oldest_and_counts_them():
     for number in range(outbox.EVENTS + 7):
         for kind in ("status", "episode", "sample"):
             box.put(kind, str(number))
-    box.take(10)
-    box.put_back()
+    for entry in box.first(2):
+        box.confirm(entry)
+    assert box.first(1) == [("episode", "8")]
+    box.repeat_retained()
     assert box.dropped == 7 + outbox.EVENTS + 7 - outbox.SAMPLES
-    assert box.take(3) == [("status", str(outbox.EVENTS + 6)), ("episode", "7"), ("episode", "8")]
+    assert box.first(3) == [("status", str(outbox.EVENTS + 6)), ("episode", "8"), ("episode", "9")]
 
 
 def test_a_flood_of_episodes_is_thinned_to_the_newest_and_counted():
