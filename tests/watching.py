@@ -96,8 +96,8 @@ class Robots:
         self.stopped, self._address, self._loop = set(), parse_address(url), asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
 
-    def start(self, name, run=None):
-        asyncio.run_coroutine_threadsafe(self._live(name, run or name, time.time()), self._loop)
+    def start(self, name, run=None, age_s=60):
+        asyncio.run_coroutine_threadsafe(self._live(name, run or name, time.time() - age_s), self._loop)
 
     async def _live(self, name, run, started):
         def told(state, **fields):

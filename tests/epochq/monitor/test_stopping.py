@@ -33,7 +33,7 @@ def test_stops_pressed_in_an_outage_reach_every_run_but_no_later_one(page, monke
             expect(page.locator("#trouble")).to_contain_text("No broker")
             page.click("#stop-all")
             expect(page.locator("#rows .stop")).to_have_text(["Stop waiting"] * 15)
-            robots.start("rig-00", "later")
+            robots.start("rig-00", "later", age_s=0)
             broker.start()
             expect(page.locator("#rows .stop[data-stop=confirmed]")).to_have_count(16)
             expect(row(page, "later")).to_contain_text("running")
