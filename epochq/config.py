@@ -1,22 +1,29 @@
-"""A run's settings: a TOML file, with dotted keys set on top. Each part validates its own table."""
+"""A run's settings: read into a `Request`, which is resolved, once, into a `Config`."""
 
+import functools
+import os
 import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import Field
 
 from epochq.controller.errors import BadInput
+from epochq.controller.plant import Plant
 from epochq.controller.settings import Settings, parse
+from epochq.plants.continuous import Rig, load_rig, physics_named
 from epochq.plants.loading import read_text
+from epochq.plants.merging import MAX_DEPTH, Patch, Table, merge, with_key
 
-Table = dict[str, Any]
+ROBOT = "robot"
+"""The label of a plant that has a task and no name."""
+DEFAULT_LEARNER = "epoch"
 
 _MAX_BYTES = 1_000_000
-_MAX_DEPTH = 8
 
 
 class LoopOptions(Settings):
@@ -40,50 +47,124 @@ class _Tables(Settings):
     log: LogOptions = Field(default_factory=LogOptions)
 
 
+@dataclass(frozen=True)
 class Config:
-    """`name` is the PLANT string, and relative paths start at `folder`."""
+    """It serves one run, as its rig has state. A plain table is validated, once, by the part it is for."""
 
-    def __init__(self, tables: Table, folder: Path) -> None:
-        checked = parse(_Tables, tables)
-        self.tables, self.folder = tables, folder
-        self.plant, self.task, self.learner = dict(checked.plant), checked.task, dict(checked.learner)
-        self.link, self.telemetry, self.loop, self.log = (
-            checked.link,
-            checked.telemetry,
-            checked.loop,
-            checked.log,
+    name: str | None
+    """The PLANT string."""
+    given: object
+    """The plant, if it came as an object."""
+    folder: Path
+    """Where relative paths start."""
+    rig: Rig | None
+    """For a plant that has a task."""
+    plant: Table
+    learner_name: str
+    learner: Table
+    link: Table
+    telemetry: Table
+    loop: LoopOptions
+    log: LogOptions
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user wrote: a file's tables, and the settings that go on top."""
+
+    layers: tuple[Table, ...]
+    folder: Path
+    given: object = None
+
+    def laid_on(self, stored: Mapping[str, Table]) -> Table:
+        tables: Table = functools.reduce(merge, self.layers, dict(stored))
+        return tables
+
+    def table(self, name: str) -> Table:
+        """What the layers say of one table, with nothing beneath them."""
+        table = self.laid_on({}).get(name)
+        return table if isinstance(table, dict) else {}
+
+    def name_of(self, table: str) -> str | None:
+        name = self.table(table).get("name")
+        if name is None or isinstance(name, str):
+            return name
+        raise BadInput(f"{table}.name: must be text, not {name!r:.40}")
+
+    @property
+    def label(self) -> str:
+        """A short name for the plant, with no folder in it."""
+        if name := self.name_of("plant"):
+            return f"gym:{name[4:]}" if name.lower().startswith("gym:") else short_name(name)
+        if self.given is None:
+            return ROBOT
+        if isinstance(self.given, Plant):
+            return str(getattr(self.given, "label", None) or type(self.given).__name__)
+        registered = getattr(getattr(self.given, "spec", None), "id", None)
+        return f"gym:{registered}" if registered else type(getattr(self.given, "unwrapped", None)).__name__
+
+    def resolve(self, stored: Mapping[str, Table] | None = None) -> Config:
+        """`stored` are a run folder's tables, which supply what the request leaves unset."""
+        stored = stored or {}
+        tables = parse(_Tables, self.laid_on(stored))
+        name, plant, learner = self.name_of("plant"), dict(tables.plant), dict(tables.learner)
+        plant.pop("name", None)
+        learner.pop("name", None)
+        rig = None
+        if physics_named(name) if name else tables.task and self.given is None:
+            changes = [layer.get("task", {}) for layer in self.layers]
+            rig = load_rig(
+                name,
+                plant,
+                *changes,
+                folder=self.folder,
+                rate_hz=tables.loop.rate_hz,
+                stored=stored.get("task"),
+            )
+        elif tables.task:
+            raise BadInput(f"task: not used by {name or 'a plant given as an object'}")
+        return Config(
+            name=name,
+            given=self.given,
+            folder=self.folder,
+            rig=rig,
+            plant=plant,
+            learner_name=self.name_of("learner") or tables.learner.get("name") or DEFAULT_LEARNER,
+            learner=learner,
+            link=tables.link,
+            telemetry=tables.telemetry,
+            loop=tables.loop,
+            log=tables.log,
         )
-        self.name: str | None = _text("plant.name", self.plant.pop("name", None))
-        self.learner_name = _text("learner.name", self.learner.pop("name", None)) or "epoch"
-
-    def on_top_of(self, base: Mapping[str, Any]) -> "Config":
-        """This config, with whatever it leaves unset taken from `base`."""
-        return Config(_merged(base, self.tables), self.folder)
 
 
-def load_config(plant: str | None, settings: Mapping[str, object] | None = None) -> Config:
-    """`plant` is a PLANT string, or None for a plant that is given as an object."""
-    tables: Table = {}
-    folder = Path()
-    if plant and plant.lower().endswith(".toml"):
-        path = Path(plant).expanduser()
-        tables, folder = _read(path), path.parent
-    elif plant is not None:
-        tables = {"plant": {"name": plant}}
+def read_request(plant: object, settings: Mapping[str, object] | None = None) -> Request:
+    """`plant` is a PLANT string, a plant given as an object, or None. `settings` are by dotted key."""
+    on_top: Table = {}
     for key, value in (settings or {}).items():
-        if key.count(".") >= _MAX_DEPTH:
-            raise BadInput(f"{key:.60}: a key has at most {_MAX_DEPTH} parts")
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        assert isinstance(value, dict)
-        tables = _merged(tables, value)
-    return Config(tables, folder)
+        if key.count(".") >= MAX_DEPTH:
+            raise BadInput(f"{key:.60}: a key has at most {MAX_DEPTH} parts")
+        on_top = with_key(on_top, key, value)
+    if not isinstance(plant, str | os.PathLike):
+        return Request((on_top,), Path(), plant)
+    if not (name := os.fspath(plant)).lower().endswith(".toml"):
+        return Request(({"plant": {"name": name}}, on_top), Path())
+    path = Path(name).expanduser()
+    return Request((_read(path), on_top), path.parent)
+
+
+def load_config(plant: object, settings: Mapping[str, object] | None = None) -> Config:
+    return read_request(plant, settings).resolve()
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(":")[2] if ".py:" in name else PurePath(name).name.lower()
 
 
 def _read(path: Path) -> Table:
     text = read_text(path, _MAX_BYTES)
     try:
-        return tomllib.loads(text)
+        tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # These come with pasted text, and look just like the right ones.
         stray = re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2212]", text)
@@ -91,20 +172,9 @@ def _read(path: Path) -> Table:
         raise BadInput(f"{path}: not valid TOML: {error}{hint}") from error
     except RecursionError as error:
         raise BadInput(f"{path}: nested too deeply") from error
-
-
-def _merged(base: Mapping[str, Any], top: Mapping[str, Any], depth: int = 0) -> Table:
-    if depth > _MAX_DEPTH:
-        raise BadInput(f"the config is nested more than {_MAX_DEPTH} deep")
-    result = dict(base)
-    for key, value in top.items():
-        below: Any = result.get(key)
-        nested = isinstance(value, Mapping) and isinstance(below, Mapping)
-        result[key] = _merged(below, value, depth + 1) if nested else value
-    return result
-
-
-def _text(key: str, value: object) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    raise BadInput(f"{key}: must be text, not {value!r:.40}")
+    # TOML reads `start.angle = ...` just as it does a whole region, so a file's regions keep other sensors.
+    task: Any = tables.get("task")
+    for key in ("goal", "target", "start"):
+        if isinstance(task, dict) and isinstance(task.get(key), dict):
+            task[key] = Patch(task[key])
+    return tables

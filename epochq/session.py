@@ -10,32 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from epochq import eventloop
-from epochq.catalog import make_learner, make_plant
-from epochq.config import load_config
+from epochq.catalog import build_plant, make_learner
+from epochq.config import ROBOT, Config, read_request
 from epochq.controller.clock import Timing
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Simulation
 from epochq.controller.policy import Policy
-from epochq.controller.settings import Settings, parse
+from epochq.controller.settings import parse
 from epochq.signals import stopping_on_signals
-from epochq.store.describe import describe, plant_label
+from epochq.store.describe import describe
 from epochq.store.folder import RunFolder
-from epochq.store.origin import Borrowed, Origin, Request, Resumed
+from epochq.store.origin import Flags, Origin, origin_of
 from epochq.store.recorder import Recorder
 
 PathLike = str | os.PathLike[str]
 
 _DEFAULT_EPISODES = 50
-
-
-class _Counts(Settings):
-    episodes: int | None = Field(ge=0, lt=2**32)
-    seed: int | None = Field(ge=0, lt=2**63)
 
 
 class Result:
@@ -45,6 +38,8 @@ class Result:
         self.episodes: list[Episode] = run.episodes
         self.timing: Timing = run.timing()
         self.health = {**run.plant.health, **run.learner.health}
+        self.diagnosis = run.learner.diagnosis()
+        """Why it has not learned, if the learner can tell."""
         self.out = out
         self._run = run
 
@@ -63,6 +58,7 @@ class Result:
             ],
             "timing": dataclasses.asdict(self.timing),
             "health": self.health,
+            "diagnosis": self.diagnosis,
             "out": self.out and str(self.out),
         }
 
@@ -88,46 +84,41 @@ class Session:
         frozen: bool = False,
         watch: bool = False,
     ) -> None:
-        counts = parse(_Counts, {"episodes": episodes, "seed": seed})
+        flags = parse(Flags, {"episodes": episodes, "seed": seed, "realtime": realtime, "frozen": frozen})
         if resume and out is None:
             raise BadInput("--resume needs --out, the folder of the run to continue")
-        name, given = (os.fspath(plant), None) if isinstance(plant, str | os.PathLike) else (None, plant)
-        config = load_config(name, {**(settings or {}), **({"link.url": link} if link else {})})
-        self.label = plant_label(config, given)
-        self.out = None if out is None else Path(out).expanduser()
-        request = Request(config, self.label, counts.episodes, counts.seed, realtime, frozen)
-        if name and config.name is None:
+        request = read_request(plant, {**(settings or {}), **({"link.url": link} if link else {})})
+        self.label = request.label
+        if self.label == ROBOT and isinstance(plant, str | os.PathLike):
             # A rig of the user's own goes by its config: heater.toml, or heater/rig.toml.
-            path = Path(name).resolve()
+            path = Path(plant).resolve()
             self.label = path.parent.name if path.stem == "rig" else path.stem
+        self.out = None if out is None else Path(out).expanduser()
         with contextlib.ExitStack() as held:
             folder = held.enter_context(RunFolder(self.out).claimed(resume)) if self.out else None
-            origin = _origin(folder, start_from)
-            self._assemble(origin.complete(request), given, origin, folder)
+            origin = origin_of(request, flags, folder, start_from)
+            config = origin.resolve()
+            self._assemble(config, request.label, origin, folder)
             if config.telemetry or watch:
                 from epochq.telemetry import telemetry_observer
 
-                names = {"plant_name": self.label, "learner_name": self._learner_name}
+                names = {"plant_name": self.label, "learner_name": config.learner_name}
                 self.run.observers.append(telemetry_observer(config.telemetry, watch=watch, **names))
             self._held = held.pop_all()
 
-    def _assemble(self, request: Request, given: object, origin: Origin, folder: RunFolder | None) -> None:
-        config = request.config
-        self.episodes = _DEFAULT_EPISODES if request.episodes is None else request.episodes
-        self._learner_name = config.learner_name
-        plant = make_plant(config, given)
-        realtime = request.realtime or not isinstance(plant, Simulation)  # hardware is never run flat out
-        spec = plant.spec
-        if origin.keeps_to_levels() and not spec.judge:
-            spec = dataclasses.replace(spec, actuator_ranges=())
+    def _assemble(self, config: Config, label: str, origin: Origin, folder: RunFolder | None) -> None:
+        flags = origin.flags
+        self.episodes = _DEFAULT_EPISODES if flags.episodes is None else flags.episodes
+        plant, plant_settings = build_plant(config)
+        realtime = flags.realtime or not isinstance(plant, Simulation)  # hardware is never run flat out
         with announcing_compilation():
-            learner = make_learner(config, spec, request.seed or 0)
-        facts = {"episodes": self.episodes, "realtime": realtime, "frozen": request.frozen}
-        manifest = describe(config, request.label, plant, learner, started_from=origin.started_from, **facts)
+            learner = make_learner(config, origin.fit(plant.spec), flags.seed or 0)
+        facts = {"episodes": self.episodes, "realtime": realtime, "frozen": flags.frozen}
+        manifest = describe(config, label, plant_settings, learner, started_from=origin.started_from, **facts)
         manifest = origin.teach(learner, manifest)
         self.run = Run(
             plant,
-            learner.frozen() if request.frozen else learner,
+            learner.frozen() if flags.frozen else learner,
             realtime=realtime,
             min_reset_s=config.loop.min_reset_s,
             hang_s=config.loop.hang_s,
@@ -156,13 +147,6 @@ class Session:
 
     def _execute_on_a_new_loop(self) -> None:
         eventloop.run(self.execute())
-
-
-def _origin(folder: RunFolder | None, start_from: PathLike | None) -> Origin:
-    """A run that has begun is past its `--from`, so one command both starts and resumes it."""
-    if folder and folder.has_run():
-        return Resumed(folder)
-    return Origin() if start_from is None else Borrowed(Path(start_from))
 
 
 def _inside_event_loop() -> bool:

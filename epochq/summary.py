@@ -32,6 +32,8 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
         lines.append(plant.verdict(route))
         if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
             lines += ["  " + " ".join(row) for row in rows]
+    if result.diagnosis:
+        lines.append(result.diagnosis)
     return "\n".join([*lines, f"run folder: {result.out}"])
 
 

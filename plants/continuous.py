@@ -1,31 +1,20 @@
 """Joins a config's [plant] and [task] tables into a task and, if it can be simulated, its physics."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import parse, suggest
-from epochq.plants.merging import merge
-from epochq.plants.physics.ballbeam import BallBeam
+from epochq.plants.built_in import PLANTS
+from epochq.plants.merging import Table, merge
 from epochq.plants.physics.base import Physics, RigOptions
-from epochq.plants.physics.cartpole import CartPole
-from epochq.plants.physics.rotary import Rotary
-from epochq.plants.physics.rover import Rover
-from epochq.plants.physics.swingup import SwingUp
 from epochq.plants.physics.users import UsersPhysics
 from epochq.plants.task import Task
 
-_PHYSICS: dict[str, type[Physics]] = {
-    "cartpole": CartPole,
-    "ballbeam": BallBeam,
-    "rover": Rover,
-    "swingup": SwingUp,
-    "rotary": Rotary,
-}
-NAMES = tuple(_PHYSICS)
+NAMES = tuple(name for name, home in PLANTS.built_in.items() if ".physics." in home)
 
 
 @dataclass(frozen=True)
@@ -34,50 +23,73 @@ class Rig:
     physics: Physics | None
     """None for a task that only a real machine can run."""
     options: RigOptions
+    settings: Table
+    """The [plant] table, with a built-in plant's defaults."""
+    solved_reward: float | None = None
+    """Known only while a built-in task's rules are unchanged."""
+
+
+def physics_named(name: str) -> type[Physics] | None:
+    found = PLANTS.find(name)
+    return found if isinstance(found, type) and issubclass(found, Physics) else None
 
 
 def load_rig(
     name: str | None,
     plant: Mapping[str, Any],
-    task: Mapping[str, Any],
-    *,
+    *changes: Mapping[str, Any],
     folder: Path,
     rate_hz: float | None = None,
+    stored: Table | None = None,
 ) -> Rig:
-    """`task` changes the task of the built-in plant `name`. With no name it is the whole task."""
-    options = {key: value for key, value in plant.items() if key != "name"}
-    changes = {**task} if rate_hz is None else {**task, "rate_hz": rate_hz}
-    if "physics" in options:
-        if name is not None:
-            raise BadInput(f"plant.physics: {name} has its own; remove plant.name to use yours")
-        built = Task(changes, folder)
-        users = UsersPhysics(options, built, folder)
-        return Rig(built, users, users.options)
-    if name is None:
-        for key in options:
-            raise BadInput(
-                f"plant.{key}: is for a simulation, and neither plant.name nor plant.physics is set"
-            )
-        return Rig(Task(changes, folder), None, RigOptions())
-    if name not in _PHYSICS:
+    """The [task] tables `changes` go, in turn, on a resumed run's `stored` task, or on that of `name`."""
+    changes += () if rate_hz is None else ({"rate_hz": rate_hz},)
+    if name is not None:
+        return _built_in(name, plant, changes, folder, stored)
+    task = Task(_changed(stored or {}, changes), folder)
+    if task.table.preset is not None:
+        raise BadInput("task.preset: presets belong to built-in plants, and plant.name is not set")
+    if "physics" in plant:
+        physics = UsersPhysics(plant, task, folder)
+        return Rig(task, physics, physics.options, dict(plant))
+    for key in plant:
+        raise BadInput(f"plant.{key}: is for a simulation, and neither plant.name nor plant.physics is set")
+    return Rig(task, None, RigOptions(), {})
+
+
+def _built_in(
+    name: str,
+    plant: Mapping[str, Any],
+    changes: Sequence[Mapping[str, Any]],
+    folder: Path,
+    stored: Table | None,
+) -> Rig:
+    if not (kind := physics_named(name)):
         raise BadInput(f"{name} is not a built-in continuous plant; {suggest(name, NAMES)}")
-    kind, overlay = _PHYSICS[name], functools.partial(merge, path=("task",))
-    physics = kind(parse(kind.Options, options, "plant"))
-    table = kind.task
-    if (preset := changes.pop("preset", None)) is not None:
+    if "physics" in plant:
+        raise BadInput(f"plant.physics: {name} has its own; remove plant.name to use yours")
+    options = parse(kind.Options, plant, "plant")
+    table = _changed(stored or kind.task, changes)
+    if not stored and (preset := table.get("preset")) is not None:
         if str(preset) not in kind.presets:
             raise BadInput(f"task.preset: {name} has no {preset!r:.40}; {suggest(str(preset), kind.presets)}")
-        table = overlay(table, kind.presets[preset])
-        if overlay(table, changes) == overlay(kind.task, changes):
+        without, table = table, _changed(kind.task, [kind.presets[preset], *changes])
+        if table == without:
             raise BadInput(f"task.preset: {preset} has no effect; remove the bins or edges that override it")
-    whole = overlay(table, changes)
-    if isinstance(ranges := whole["actuators"], Mapping) and ranges.keys() == set(table["actuators"]):
-        whole["actuators"] = {name: ranges[name] for name in table["actuators"]}  # in the physics' order
-    built = Task(whole, folder)
-    for sensor in built.sensors:
-        if sensor.name not in table["sensors"]:
-            known = suggest(sensor.name, table["sensors"])
+    actuators = list(kind.task["actuators"])
+    if isinstance(ranges := table["actuators"], Mapping) and ranges.keys() == set(actuators):
+        table["actuators"] = {actuator: ranges[actuator] for actuator in actuators}  # in the physics' order
+    task = Task(table, folder)
+    for sensor in task.sensors:
+        if sensor.name not in kind.task["sensors"]:
+            known = suggest(sensor.name, kind.task["sensors"])
             raise BadInput(f"task.sensors.{sensor.name}: {name} has no such sensor; {known}")
-    if list(built.actuators) != list(table["actuators"]):
-        raise BadInput(f"task.actuators: those of {name} are {', '.join(table['actuators'])}")
-    return Rig(built, physics, physics.options)
+    if list(task.actuators) != actuators:
+        raise BadInput(f"task.actuators: those of {name} are {', '.join(actuators)}")
+    same_rules = all(change.keys() <= {"preset", "actuators"} for change in changes)
+    return Rig(task, kind(options), options, options.model_dump(), kind.solved_reward if same_rules else None)
+
+
+def _changed(task: Mapping[str, Any], changes: Sequence[Mapping[str, Any]]) -> Table:
+    changed: Table = functools.reduce(functools.partial(merge, path=("task",)), changes, dict(task))
+    return changed

@@ -15,9 +15,9 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import MAX_ACTUATORS, Action, Codec, Observation, Sensor, Simulation, Spec, Step
 from epochq.controller.settings import Settings
 from epochq.plants.levels import coarse_actions
+from epochq.plants.task_table import HUGE
 
 _MAX_ACTIONS = 4096
-_HUGE = 1e30  # environments write "unbounded" as the largest float32
 
 
 class GymOptions(Settings):
@@ -33,8 +33,7 @@ class GymPlant(Simulation):
     """The first episode gets the run's seed; later ones get seeds drawn from it."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], options: GymOptions, *, owned: bool = False) -> None:
-        self._env, self._owned = env, owned
-        self.label = f"gym:{env.spec.id}" if env.spec else type(env.unwrapped).__name__
+        self._env, self.options, self._owned = env, options, owned
         self._space = space = env.action_space
         ranges = () if options.levels else _ranges_of(space)
         self._actions = _actions_of(space, options.levels or 3, bool(ranges))
@@ -137,8 +136,8 @@ def _sensors_of(space: Any, bins: int | tuple[int, ...] | None) -> tuple[Sensor,
     return tuple(
         Sensor(
             f"obs{index}",
-            low if low > -_HUGE else -math.inf,
-            math.inf if high > _HUGE else high if high > low else low + 1,
+            low if low > -HUGE else -math.inf,
+            math.inf if high > HUGE else high if high > low else low + 1,
             bins=count,
         )
         for index, (low, high, count) in enumerate(zip(lows, highs, counts, strict=True))

@@ -1,4 +1,4 @@
-"""Loads a class or function from a user's Python file."""
+"""Reads a user's files: text, or a class or function from Python source."""
 
 import importlib.util
 import sys
@@ -11,14 +11,15 @@ from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
 
 
-def load_object(reference: str, folder: Path) -> Any:
-    """The object that `file.py:name` refers to. A relative path starts at `folder`."""
+def load_object(reference: str, folder: Path, place: str = "") -> Any:
+    """The object that `file.py:name` refers to. A relative path starts at `folder`; `place` is its key."""
     file, _, name = reference.rpartition(":")
+    prefix = place and f"{place}: "
     if not file.endswith(".py"):
-        raise BadInput(f"{reference}: expected FILE.py:NAME")
-    path = (folder / Path(file).expanduser()).resolve()
+        raise BadInput(f"{prefix}{reference}: expected FILE.py:NAME")
+    path = source_of(reference, folder)
     if not path.is_file():
-        raise BadInput(f"{file}: no such file")
+        raise BadInput(f"{prefix}{file}: no such file")
     spec = importlib.util.spec_from_file_location(f"{path.stem}_{zlib.crc32(bytes(path)):08x}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -28,12 +29,22 @@ def load_object(reference: str, folder: Path) -> Any:
         spec.loader.exec_module(module)
     except Exception as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        place = f"{file}:{lines[-1]}" if lines else file
-        raise BadInput(f"{place}: {type(error).__name__}: {error}") from error
+        line = f":{lines[-1]}" if lines else ""
+        raise BadInput(f"{prefix}{file}{line}: {type(error).__name__}: {error}") from error
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == spec.name]
-        raise BadInput(f"{file} has no {name}; {suggest(name, own)}")
+        raise BadInput(f"{prefix}{file} has no {name}; {suggest(name, own)}")
     return getattr(module, name)
+
+
+def source_of(reference: str, folder: Path) -> Path:
+    return (folder / Path(reference.rpartition(":")[0]).expanduser()).resolve()
+
+
+def cause_of(error: Exception) -> str:
+    """An error in a user's code, and where it was raised, as one line."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
 
 
 def read_text(path: Path, max_bytes: int) -> str:

@@ -5,16 +5,17 @@ the user meant to replace stays in force:
 
 - Actions, actuators and regions replace the earlier ones whole, unless they come as a `Patch`.
 - A key displaces its alternatives: actions and actuator ranges, bins and edges, goal and target.
-- A sensor's new range keeps only the number of its old edges, which need not fit it.
+- A sensor's new range keeps only the number of its old edges, if they do not fit it.
 """
 
+import contextlib
 import difflib
 from collections.abc import Mapping
 from typing import Any
 
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
-from epochq.plants.task_table import REGION_OF, REGIONS, is_disc
+from epochq.plants.task_table import REGION_OF, is_disc
 
 Table = dict[str, Any]
 
@@ -27,14 +28,25 @@ class Patch(Table):
 
 def merge(base: Any, top: Any, path: tuple[str, ...] = ()) -> Any:
     """`top` laid on `base`, both found at `path` in a config. Neither is changed."""
-    if not isinstance(top, Mapping):
+    if path == ("task", "actuators") and isinstance(base, list | tuple):
+        base = {str(name): {} for name in base}
+    if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
     if len(path) > MAX_DEPTH:
         raise BadInput(f"the config is nested more than {MAX_DEPTH} deep")
-    if path == ("task", "actuators") and isinstance(base, list | tuple):
-        base = {str(name): {} for name in base}
-    kept = _kept(dict(base), top, path) if isinstance(base, Mapping) else {}
+    kept = _kept(dict(base), top, path)
     return kept | {key: merge(kept.get(key), value, (*path, key)) for key, value in top.items()}
+
+
+def with_key(table: Table, key: str, value: Any, path: tuple[str, ...] = ()) -> Table:
+    """`table` with a dotted key set. Keys that are set side by side do not displace one another."""
+    name, dot, rest = key.partition(".")
+    below = table.get(name)
+    if dot:
+        value = with_key(below if isinstance(below, dict) else Patch(), rest, value, (*path, name))
+    else:
+        value = merge(below, value, (*path, name))
+    return (Patch if isinstance(table, Patch) else dict)(table | {name: value})
 
 
 def _kept(base: Table, top: Mapping[str, Any], path: tuple[str, ...]) -> Table:
@@ -43,14 +55,16 @@ def _kept(base: Table, top: Mapping[str, Any], path: tuple[str, ...]) -> Table:
         case ("task",):
             return _kept_of_task(base, top)
         case ("task", "sensors", _):
-            if "range" in top and isinstance(base.get("edges"), list | tuple):
-                base["bins"] = len(base.pop("edges")) + 1
+            with contextlib.suppress(KeyError, TypeError, ValueError):  # the task says what is malformed
+                low, high = top["range"]
+                if not low <= min(base["edges"]) <= max(base["edges"]) <= high:
+                    base["bins"] = len(base.pop("edges")) + 1
             return _without(base, "bins", "edges") if top.keys() & {"bins", "edges"} else base
         case ("task", "actions"):
             return base if isinstance(top, Patch) and not _names_a_new_set(base, top) else {}
         case ("task", "actuators"):
             return base if isinstance(top, Patch) else {}
-        case ("task", key) if key in REGIONS:
+        case ("task", "goal" | "target" | "start" | "avoid"):
             # Half a disc is no region: it can only be a change to one.
             patch = isinstance(top, Patch) or (is_disc(top) and len(top) == 1)
             return base if patch and is_disc(top) == is_disc(base) else {}

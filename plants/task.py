@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Sensor, Spec
 from epochq.controller.settings import parse, suggest
 from epochq.plants import rewards
 from epochq.plants.levels import coarse_actions
-from epochq.plants.loading import load_object
 from epochq.plants.regions import Box, Readings, Region, region_from
-from epochq.plants.task_table import MAX_ACTIONS, SensorTable, TaskTable
+from epochq.plants.reward_function import RewardFunction, Verdicts
+from epochq.plants.task_table import HUGE, MAX_ACTIONS, REGION_OF, SensorTable, TaskTable
 
-_REGION_OF = {"survive": None, "reach": "goal", "stay": "target"}
+_KINDS = {"survive": (1.0, 1.0), "reach": (-1.0, 0.0), "stay": (0.0, 0.0)}
+"""The usual reward for failing, and the most that does not beat carrying on."""
+_WHOLE_TURN = 0.999  # ±3.14 is meant as ±π
 
 
 class Task:
@@ -25,11 +26,10 @@ class Task:
 
     judge: Callable[[Sequence[float], Sequence[float]], tuple[float, bool]]
     """For the tick: (the readings after a step, the actuators' values) -> (reward, terminated)."""
+    reward_function: RewardFunction | None = None
 
     def __init__(self, table: Mapping[str, Any], folder: Path = Path()) -> None:
         self.table = fields = parse(TaskTable, table, "task")
-        if fields.preset is not None:
-            raise BadInput("task.preset: presets belong to built-in plants, and plant.name is not set")
         self.sensors = sensors = tuple(_sensor(name, sensor) for name, sensor in fields.sensors.items())
         self.actuators = tuple(fields.actuators)
         self.actuator_ranges = tuple(each.range for each in fields.actuators.values() if each.range)
@@ -74,38 +74,56 @@ class Task:
             return self._start.explain(readings)
         return "it is at the goal already" if self._goal and self._goal.holds(readings) else None
 
-    def _judge_rows(self, readings: Floats, values: Sequence[float]) -> tuple[Floats, NDArray[np.bool_]]:
-        reward, ended = self._rule(readings.T, values)
-        return np.full(len(readings), reward, np.float64), np.full(len(readings), ended, np.bool_)
+    def _judge_rows(self, readings: Floats, values: Sequence[float]) -> Verdicts:
+        rows = np.asarray(readings, float)
+        with np.errstate(all="ignore"):
+            if self.reward_function:
+                return self.reward_function.judge_rows(rows, values)
+            reward, ended = self._rule(rows.T, values)
+        reward = np.where(np.isnan(reward), 0.0, reward)  # as far from the target as can be
+        return np.full(len(rows), reward), np.full(len(rows), ended, np.bool_)
 
     def _make_rule(self, folder: Path) -> rewards.Rule:
         kind, failure = self.table.reward, self.table.failure_reward
         safe = _outside(self._avoid, self._limits) if self._avoid else self._limits.holds
-        if kind not in _REGION_OF and ".py:" not in kind:
-            known = suggest(kind, [*_REGION_OF, "FILE.py:FUNCTION"])
+        if kind not in _KINDS and ".py:" not in kind:
+            known = suggest(kind, [*_KINDS, "FILE.py:FUNCTION"])
             raise BadInput(f"task.reward: unknown kind {kind!r:.40}; {known}")
-        for user, key, region in (("reach", "goal", self._goal), ("stay", "target", self._target)):
-            if region is None and kind == user:
+        for user, key in REGION_OF.items():
+            given = getattr(self.table, key) is not None
+            if kind == user and not given:
                 raise BadInput(f'task.{key}: missing, and reward = "{user}" needs it')
-            if region is not None and kind != user:
+            if kind != user and given:
                 raise BadInput(f'task.{key}: only reward = "{user}" uses it, but the reward is "{kind}"')
+        if kind not in _KINDS:
+            self.reward_function = RewardFunction(
+                kind, folder, self.sensors, self.actuators, self.action_values, safe, failure
+            )
+            return self.reward_function.__call__
+        usual, most = _KINDS[kind]
+        if failure is None:
+            failure = usual
+        elif failure > most:
+            raise BadInput(f'task.failure_reward: above {most:g}, failing would pay under "{kind}"')
         if self._goal:
-            return rewards.reach(safe, -1.0 if failure is None else failure, self._goal)
+            return rewards.reach(safe, failure, self._goal)
         if self._target:
             if not self._target.bounded:
                 raise BadInput("task.target: both ends of each interval must be finite")
-            return rewards.stay(safe, failure or 0.0, self._target)
-        if kind == "survive":
-            if not self._avoid and not any(sensor.limits for sensor in self.sensors):
-                raise BadInput('task.reward: "survive" needs a sensor with limits, or a region in task.avoid')
-            return rewards.survive(safe, 1.0 if failure is None else failure)
-        try:
-            function: Any = load_object(kind, folder)
-        except BadInput as error:
-            raise BadInput(f"task.reward: {error}") from error
-        return rewards.FunctionRule(
-            function, self.sensors, self.actuators, self.action_values, safe, failure, self.max_steps
-        )
+            return rewards.stay(safe, failure, self._target)
+        if not (self._avoid or any(map(_can_pass_a_limit, self.sensors))):
+            raise BadInput(
+                'task.reward: nothing can end a "survive" episode; '
+                "it needs a sensor with limits that can be passed, or a region in task.avoid"
+            )
+        return rewards.survive(safe, failure)
+
+
+def _can_pass_a_limit(sensor: Sensor) -> bool:
+    low, high = sensor.limits or (-math.inf, math.inf)
+    if sensor.wraps:
+        return high - low < _WHOLE_TURN * (sensor.high - sensor.low)
+    return low > -HUGE or high < HUGE
 
 
 def _outside(regions: Sequence[Region], limits: Box) -> Callable[[Readings], Any]:

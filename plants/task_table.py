@@ -11,7 +11,8 @@ from epochq.controller.plant import MAX_ACTUATORS, MAX_SENSORS
 from epochq.controller.settings import Settings
 
 MAX_ACTIONS = 256
-REGIONS = ("goal", "target", "start")
+HUGE = 1e30
+"""Past this a bound means "none", as the largest float32 often does."""
 REGION_OF = {"reach": "goal", "stay": "target"}
 """The kinds of reward that are about a region, and its key."""
 

@@ -10,9 +10,7 @@ PlantArgument = Annotated[
     str,
     typer.Argument(
         metavar="PLANT",
-        help="maze, cartpole, ballbeam, rover, swingup, rotary, blocking, shortcut, a map file, "
-        "a .toml config, gym:ID "
-        "or file.py:Class.",
+        help="A built-in plant such as maze or cartpole, a map, a .toml config, gym:ID or file.py:Class.",
         show_default=False,
     ),
 ]
@@ -35,6 +33,7 @@ def parse_settings(pairs: list[str] | None) -> dict[str, object]:
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not (key and equals):
             raise BadInput("--set needs KEY=VALUE, such as learner.gamma=0.9")
+        settings.pop(key, None)  # the last one given goes on last
         try:
             settings[key] = tomllib.loads(f"value = {text}")["value"]
         except (tomllib.TOMLDecodeError, RecursionError):

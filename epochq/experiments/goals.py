@@ -83,9 +83,8 @@ def goal_of(plant: Plant, config: Config) -> Goal:
         if (config.loop.max_steps or math.inf) > _DETOUR * shortest:
             return Goal("steps", _DETOUR * shortest, f"{_DETOUR} times the shortest way")
     elif isinstance(plant, SimulatedPlant):
-        same_rules = config.task.keys() <= {"preset"} and not (config.loop.max_steps or config.loop.rate_hz)
-        if same_rules:
-            return Goal("reward", plant.physics.solved_reward, "the task solved")
+        if plant.rig.solved_reward is not None and not config.loop.max_steps:
+            return Goal("reward", plant.rig.solved_reward, "the task solved")
     elif config.name and config.name.lower().startswith("gym:") and not config.loop.max_steps:
         import gymnasium
 

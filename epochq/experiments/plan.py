@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 from epochq import __version__
 from epochq.catalog import make_learner
-from epochq.config import Config, Table, load_config
+from epochq.config import Request, read_request
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
 from epochq.experiments.goals import Goal, goal_of
 from epochq.experiments.trial import Trial, simulated_plant
+from epochq.plants.merging import Table
 
 MAX_ARMS = 1000
 
@@ -30,14 +31,14 @@ class Arm:
     plant: str
     learner: str
     varied: Mapping[str, object]
-    config: Config
+    request: Request
     rate_hz: float
     goal: Goal
     fingerprint: str
     """Changes with anything that would change a result, the contents of the files named included."""
 
     def trial(self, seed: int, episodes: int, test_episodes: int) -> Trial:
-        return Trial(self.config.tables, str(self.config.folder), seed, episodes, test_episodes)
+        return Trial(self.request, seed, episodes, test_episodes)
 
     def settings(self, of_learner: bool | None = None) -> str:
         """The varied settings: all, or only those that are, or are not, the learner's."""
@@ -54,9 +55,11 @@ def make_arm(
     plant: str, learner: str, fixed: Mapping[str, object], varied: Mapping[str, object], label: str = ""
 ) -> Arm:
     """Builds the plant and the learner once, which checks them and compiles for all the workers."""
-    loaded = load_config(plant, {**fixed, **varied, "learner.name": learner})
-    tables = {name: table for name, table in loaded.tables.items() if name not in ("telemetry", "log")}
-    config = Config(tables, loaded.folder.absolute())
+    request = read_request(plant, {**fixed, **varied, "learner.name": learner})
+    # A trial may run on another machine, which has no use for a broker's password.
+    layers = tuple({k: v for k, v in it.items() if k not in ("telemetry", "log")} for it in request.layers)
+    request = Request(layers, request.folder.absolute())
+    config = request.resolve()
     made = simulated_plant(config)
     try:
         make_learner(config, made.spec, 0)
@@ -65,9 +68,10 @@ def make_arm(
     except Exception:  # a fault in a user's learner: its trials will report it, and the others go ahead
         pass
     rate_hz = config.loop.rate_hz or made.spec.rate_hz
+    tables = request.laid_on({}) | ({"task": config.rig.task.table.model_dump()} if config.rig else {})
     identity = json.dumps([__version__, tables, list(_file_digests(tables, config.folder))], default=repr)
     fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:20]
-    return Arm(label or plant, learner, varied, config, rate_hz, goal_of(made, config), fingerprint)
+    return Arm(label or plant, learner, varied, request, rate_hz, goal_of(made, config), fingerprint)
 
 
 def make_arms(

@@ -1,13 +1,12 @@
 """One trial: a simulated run, timed, and then a test of its greedy policy. It may run on another machine."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from time import perf_counter, thread_time
 
 from epochq import eventloop
 from epochq.catalog import make_learner, make_plant
-from epochq.config import Config, Table
+from epochq.config import Config, Request
 from epochq.controller.errors import BadInput, EpochqError
 from epochq.controller.learner import Outcome
 from epochq.controller.loop import Observer, Run
@@ -16,8 +15,7 @@ from epochq.controller.plant import Action, Observation, Simulation
 
 @dataclass(frozen=True)
 class Trial:
-    tables: Table
-    folder: str
+    request: Request
     seed: int
     episodes: int
     test_episodes: int
@@ -52,7 +50,7 @@ def simulated_plant(config: Config) -> Simulation:
 def run_trial(trial: Trial) -> Record | str:
     """The record, or why the trial failed. The learning is exactly that of `epochq run` with this seed."""
     try:
-        config = Config(trial.tables, Path(trial.folder))
+        config = trial.request.resolve()
         plant = simulated_plant(config)
         run = Run(plant, make_learner(config, plant.spec, trial.seed), hang_s=config.loop.hang_s)
         examiner = _Examiner(run, trial.episodes)

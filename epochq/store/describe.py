@@ -1,41 +1,23 @@
 """Makes the manifest of a run that is about to start."""
 
 import zlib
-from pathlib import PurePath
 from typing import Any
 
 from epochq import __version__
-from epochq.catalog import make_plant, rig_for
-from epochq.config import Config
+from epochq.config import Config, short_name
 from epochq.controller.learner import Learner
-from epochq.controller.plant import Plant, Spec, actuators_of, readings_of
-from epochq.plants import continuous
-from epochq.plants.grid import Grid
-from epochq.plants.simulated import SimulatedPlant
+from epochq.controller.plant import Spec, actuators_of, readings_of
+from epochq.plants.merging import Table
 from epochq.store.manifest import FORMAT, Manifest
 from epochq.store.settings import WITHHELD, storable
 
-ROBOT = "robot"
-"""The label of a plant that is only a task and a link."""
 
-
-def plant_label(config: Config, given: object) -> str:
-    """A short name for the config's plant, or for the object `given`, with no folder in it."""
-    if config.name is None:
-        plant = None if given is None else make_plant(config, given)
-        return ROBOT if plant is None else str(getattr(plant, "label", None) or type(plant).__name__)
-    return f"gym:{config.name[4:]}" if config.name.lower().startswith("gym:") else _short(config.name)
-
-
-def learner_label(config: Config) -> str:
-    return _short(config.learner_name)
-
-
-def describe(config: Config, label: str, plant: Plant, learner: Learner, **facts: Any) -> Manifest:
-    spec = learner.spec
+def describe(config: Config, label: str, plant: Table, learner: Learner, **facts: Any) -> Manifest:
+    """`plant` is the built plant's settings. A built-in task is stored whole, as defaults are."""
+    spec, task = learner.spec, config.rig and config.rig.task
     settings = {
-        "plant": _plant_defaults(config, plant) | config.plant,
-        "task": config.task | _whole_task(config, plant),
+        "plant": plant,
+        "task": task.table.model_dump(exclude_unset=True) if task else {},
         "learner": {"name": config.learner_name, **learner.options.model_dump(by_alias=True)},
         "loop": config.loop.model_dump(),
         "log": config.log.model_dump(),
@@ -46,7 +28,7 @@ def describe(config: Config, label: str, plant: Plant, learner: Learner, **facts
         format=FORMAT,
         epochq=__version__,
         plant=label,
-        learner=learner_label(config),
+        learner=short_name(config.learner_name),
         seed=learner.seed,
         linked=bool(config.link),
         rate_hz=spec.rate_hz,
@@ -59,31 +41,9 @@ def describe(config: Config, label: str, plant: Plant, learner: Learner, **facts
         action_values=[list(values) for values in spec.action_values],
         actuators=list(actuators_of(spec)),
         actuator_ranges=list(spec.actuator_ranges),
+        reward_function=task.reward_function.record if task and task.reward_function else None,
         **facts,
     )
-
-
-def _short(name: str) -> str:
-    return name.rpartition(":")[2] if ".py:" in name else PurePath(name).name.lower()
-
-
-def _plant_defaults(config: Config, plant: Plant) -> dict[str, Any]:
-    """Stored too, so that a later release's defaults cannot change a run halfway."""
-    if config.name is None:
-        return {}
-    if type(plant) is SimulatedPlant and ".py:" not in config.name:
-        return plant.rig.options.model_dump()
-    if isinstance(plant, Grid) and ".py:" not in config.name:
-        return plant.options.model_dump()
-    return {}
-
-
-def _whole_task(config: Config, plant: Plant) -> dict[str, Any]:
-    """A built-in task as well as the changes to it, for the same reason."""
-    if config.name is None or config.name.lower() not in continuous.NAMES:
-        return {}
-    task = plant.rig.task if isinstance(plant, SimulatedPlant) else rig_for(config).task
-    return task.table.model_dump(exclude_unset=True)
 
 
 def _table(spec: Spec) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from epochq.controller.errors import BadInput
+from epochq.plants.reward_function import RewardRecord
 
 FORMAT = 2
 """Of the whole folder. A release reads every format up to its own."""
@@ -33,6 +34,7 @@ class Manifest(BaseModel, defer_build=True, ser_json_inf_nan="strings"):
     action_values: list[list[float]]
     actuators: list[str]
     actuator_ranges: list[tuple[float, float]]
+    reward_function: RewardRecord | None = None
 
 
 def check_format(number: int, path: Path) -> None:

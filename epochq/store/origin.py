@@ -1,39 +1,43 @@
 """Where a run starts: from nothing, from another run's learning, or where it left off.
 
-A session asks its origin to `complete` the request, builds the plant and the learner, and then has it
-`teach` the learner and `rewind` the run.
+A session has its origin `resolve` the request, builds the plant and the learner, and then has it `teach` the
+learner.
 """
 
 import dataclasses
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
-from pathlib import Path
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
 
-from epochq.config import Config
+from pydantic import Field
+
+from epochq.config import ROBOT, Config, Request, short_name
 from epochq.controller.errors import BadInput
 from epochq.controller.learner import Learner
 from epochq.controller.loop import Run
-from epochq.store.describe import ROBOT, learner_label
+from epochq.controller.plant import Spec
+from epochq.controller.settings import Settings, parse
+from epochq.plants.merging import Table
+from epochq.plants.task_table import TaskTable
 from epochq.store.episodes import History
 from epochq.store.folder import RunFolder
 from epochq.store.manifest import Manifest
-from epochq.store.settings import changes, storable, withheld_keys
+from epochq.store.settings import Change, changes, storable, withheld_keys
 
 log = logging.getLogger("epochq")
 
-_FIXED = ("plant", "task", "learner")
-"""A resumed run cannot change these tables."""
+_AIM_OF_A_TASK = re.compile(r"task\.(reward|failure_reward|goal|target|avoid|sensors\.\w+\.limits)\b")
+_AIM_OF_A_PLANT = re.compile("reward|cost|goal|target")
+"""A plant with no task says what is wanted in its own settings, as a grid's `step_cost` does."""
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. None is what they left open."""
+class Flags(Settings):
+    """What a run is told beside its config. None is what the user left open."""
 
-    config: Config
-    label: str
-    episodes: int | None
-    seed: int | None
+    episodes: int | None = Field(ge=0, lt=2**32)
+    seed: int | None = Field(ge=0, lt=2**63)
     realtime: bool
     frozen: bool
 
@@ -43,14 +47,17 @@ class Origin:
 
     started_from: str | None = None
 
-    def complete(self, request: Request) -> Request:
-        if request.frozen:
-            raise BadInput("--frozen needs something learned: add --from DIR")
-        return request
+    def __init__(self, request: Request, flags: Flags) -> None:
+        self._request, self.flags = request, flags
 
-    def keeps_to_levels(self) -> bool:
-        """Whether the learning is of a few actions only, so that a black box's ranges are not to be used."""
-        return False
+    def resolve(self) -> Config:
+        if self.flags.frozen:
+            raise BadInput("--frozen needs something learned: add --from DIR")
+        return self._request.resolve()
+
+    def fit(self, spec: Spec) -> Spec:
+        """The plant as the learner is to see it."""
+        return spec
 
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
         """Refuse a learner that does not fit, or else load it. Returns the manifest to store."""
@@ -61,95 +68,133 @@ class Origin:
         return History()
 
 
-class Borrowed(Origin):
+class _Stored(Origin):
+    """From the learning in a run folder."""
+
+    _refusal: str
+
+    def __init__(self, request: Request, flags: Flags, folder: RunFolder) -> None:
+        super().__init__(request, flags)
+        self._folder, self._checkpoint = folder, folder.checkpoint()
+        self._old = self._checkpoint.manifest
+
+    def fit(self, spec: Spec) -> Spec:
+        # Nobody declared a black box's ranges, so learning that used only its levels keeps to them.
+        keeps_to_levels = not (spec.judge or self._old.actuator_ranges)
+        return dataclasses.replace(spec, actuator_ranges=()) if keeps_to_levels else spec
+
+    def _resolve_on(self, stored: dict[str, Table]) -> Config:
+        if name := self._request.name_of("learner"):
+            self._refuse(changes({"the learner": self._old.learner}, {"the learner": short_name(name)}))
+        for key in withheld_keys(self._request.laid_on(stored)):
+            why = "being a secret or a Python object"
+            raise BadInput(f"{key}: is not stored in {self._folder.path}, {why}; give it again")
+        return self._request.resolve(stored)
+
+    def _load(self, learner: Learner, new: Manifest, exactly: bool) -> None:
+        self._checkpoint.give(learner.load if exactly else learner.adopt, self._folder.path)
+        was, now = self._old.reward_function, new.reward_function
+        if was and now and was.probed == now.probed:
+            now.worst = was.worst
+        if not self.flags.frozen:
+            return
+        if not learner.policy().learned:
+            raise BadInput(f"--frozen needs something learned, and {self._folder.path} has learned nothing")
+        for difference in self._other_aims(new):
+            raise BadInput(
+                f"--frozen would follow the task that {self._folder.path} learned, but {difference}; "
+                "give that task again, or learn the new one with --from and no --frozen"
+            )
+
+    def _other_aims(self, new: Manifest) -> Iterator[object]:
+        """How what is wanted has changed. Another machine is fair to try a policy on, and is only noted."""
+        for change in changes(_problem(self._old), _problem(new)):
+            if self._is_of_the_aim(change):
+                yield change
+            elif change.key.startswith("plant."):
+                log.warning("%s; the policy stays as it was learned", change)
+        was, now = self._old.reward_function, new.reward_function
+        if was and now and was.probed != now.probed:
+            yield "the function in task.reward now gives other rewards"
+        elif was and now and was.source != now.source:
+            log.warning("the file of task.reward has changed; the policy stays as it was learned")
+
+    def _is_of_the_aim(self, change: Change) -> bool:
+        if change.key == "plant.pit_reward" and "pit_reward" not in self._request.table("plant"):
+            return bool(change.was >= 0)  # the default is whatever it takes to keep out of a pit
+        if self._old.settings["task"]:
+            return bool(_AIM_OF_A_TASK.match(change.key))
+        return bool(_AIM_OF_A_PLANT.search(change.key))
+
+    def _refuse(self, differences: Iterable[object], advice: str = "") -> None:
+        for difference in differences:
+            raise BadInput(f"{self._folder.path} {self._refusal}: {difference}{advice}")
+
+
+class Borrowed(_Stored):
     """From another run's learning."""
 
-    def __init__(self, path: Path) -> None:
-        folder = RunFolder(path)
-        self._path, self._checkpoint = folder.path, folder.checkpoint()
-        self.started_from = folder.path.resolve().name
+    _refusal = "holds learning that does not fit"
 
-    def complete(self, request: Request) -> Request:
-        old, config = self._checkpoint.manifest, request.config
-        name = old.settings["learner"]["name"]
+    def resolve(self) -> Config:
+        self.started_from = self._folder.path.resolve().name
+        stored = self._old.settings["learner"]
         # The folder may be a stranger's, so it does not get to name code to run.
-        if ".py:" in name and "name" not in config.tables.get("learner", {}):
-            raise BadInput(f"{self._path} was learned by {old.learner}: name its file with learner.name")
-        config = _on_top_of(config, {"learner": old.settings["learner"]}, self._path)
-        self._refuse(changes({"the learner": old.learner}, {"the learner": learner_label(config)}))
-        return dataclasses.replace(request, config=config)
-
-    def keeps_to_levels(self) -> bool:
-        return not self._checkpoint.manifest.actuator_ranges
+        if ".py:" in stored["name"] and not self._request.name_of("learner"):
+            raise BadInput(
+                f"{self._folder.path} was learned by {self._old.learner}: name its file with learner.name"
+            )
+        return self._resolve_on({"learner": stored})
 
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
-        old = self._checkpoint.manifest
+        old = self._old
         misfits = list(changes(old.table, manifest.table))
         # A map is known by its checksum, and a robot's own task by its sensors and actions.
         if misfits or not (old.table["map checksum"] or ROBOT in (old.plant, manifest.plant)):
             self._refuse(changes({"the plant": old.plant}, {"the plant": manifest.plant}))
         self._refuse(misfits)
-        self._checkpoint.give(learner.load if manifest.frozen else learner.adopt, self._path)
+        self._load(learner, manifest, exactly=manifest.frozen)
         return manifest
 
-    def _refuse(self, differences: Iterable[str]) -> None:
-        for difference in differences:
-            raise BadInput(f"{self._path} holds learning that does not fit: {difference}")
 
-
-class Resumed(Origin):
+class Resumed(_Stored):
     """From where the run in a claimed folder left off."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._checkpoint = folder, folder.checkpoint()
-        self.started_from = self._checkpoint.manifest.started_from
+    _refusal = "cannot be resumed"
 
-    def complete(self, request: Request) -> Request:
-        old, config = self._checkpoint.manifest, request.config
-        self._given = storable({"plant": config.plant, "task": config.task, "learner": config.learner})
-        config = config.on_top_of({"learner": {"name": old.settings["learner"]["name"]}})
-        seed = old.seed if request.seed is None else request.seed
-        self._refuse(
-            changes(
-                {"the plant": old.plant, "the learner": old.learner, "the seed": old.seed},
-                {"the plant": request.label, "the learner": learner_label(config), "the seed": seed},
-            )
+    def resolve(self) -> Config:
+        old, request, asked = self._old, self._request, self.flags
+        self.started_from = old.started_from
+        self.flags = Flags(
+            episodes=old.episodes if asked.episodes is None else asked.episodes,
+            seed=old.seed if asked.seed is None else asked.seed,
+            realtime=asked.realtime or old.realtime,
+            frozen=asked.frozen or old.frozen,
         )
-        if old.linked and not config.link.get("url"):
+        was = {"the plant": old.plant, "the seed": old.seed}
+        self._refuse(changes(was, {"the plant": request.label, "the seed": self.flags.seed}))
+        if old.linked and not request.table("link").get("url"):
             raise BadInput(f"{self._folder.path} ran on a robot: give its --link again")
-        if config.link and not old.linked:
+        if request.table("link") and not old.linked:
             self._refuse(["it was simulated"], "; --from starts a run on the robot from its learning")
         # Telemetry can let others start motion, so it is on only when it is asked for.
-        stored = {name: table for name, table in old.settings.items() if name != "telemetry"}
-        config = _on_top_of(config, stored, self._folder.path)
-        # The stored task is whole, with its preset already applied.
-        task = {key: value for key, value in config.task.items() if key != "preset"}
-        return Request(
-            Config(config.tables | {"task": task}, config.folder),
-            request.label,
-            old.episodes if request.episodes is None else request.episodes,
-            seed,
-            request.realtime or old.realtime,
-            request.frozen or old.frozen,
-        )
-
-    def keeps_to_levels(self) -> bool:
-        return not self._checkpoint.manifest.actuator_ranges
+        return self._resolve_on({name: table for name, table in old.settings.items() if name != "telemetry"})
 
     def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
-        old = self._checkpoint.manifest
-        self._refuse(changes(old.table, manifest.table))
-        for table in _FIXED:
-            now = {key: manifest.settings[table].get(key, value) for key, value in self._given[table].items()}
-            advice = "; --from starts a new run from its learning"
-            self._refuse(changes(old.settings[table], now, f"{table}."), advice)
+        old, new, advice = self._old, manifest, "; --from starts a new run from its learning"
+        self._refuse(changes(old.table, new.table))
+        self._refuse(changes(_task(old), _task(new), "task."), advice)
+        for table in ("plant", "learner"):
+            # What was not asked for is as it was stored, or is a setting that a later release has added.
+            asked = self._request.table(table).keys() - {"name"}
+            was, now = ({key: it.settings[table].get(key) for key in asked} for it in (old, new))
+            self._refuse(changes(was, now, f"{table}."), advice)
         for table in ("loop", "log"):
-            for change in changes(old.settings[table], manifest.settings[table], f"{table}."):
+            for change in changes(old.settings[table], new.settings[table], f"{table}."):
                 log.info("%s", change)
-        self._checkpoint.give(learner.load, self._folder.path)
-        settings = manifest.settings | {"task": old.settings["task"]}
+        self._load(learner, new, exactly=True)
         # A run that learns can be tried out frozen, and then go on learning.
-        return manifest.model_copy(update={"frozen": old.frozen, "settings": settings})
+        return new.model_copy(update={"frozen": old.frozen})
 
     def rewind(self, run: Run) -> History:
         checkpoint, folder = self._checkpoint, self._folder
@@ -160,13 +205,27 @@ class Resumed(Origin):
         log.info("resuming %s after episode %d", folder.path, len(run.episodes))
         return checkpoint.history
 
-    def _refuse(self, differences: Iterable[str], advice: str = "") -> None:
-        for difference in differences:
-            raise BadInput(f"{self._folder.path} cannot be resumed: {difference}{advice}")
+
+def origin_of(
+    request: Request, flags: Flags, folder: RunFolder | None, start_from: str | os.PathLike[str] | None
+) -> Origin:
+    """A run that has begun is past its `--from`, so one command both starts and resumes it."""
+    if folder and folder.has_run():
+        return Resumed(request, flags, folder)
+    if start_from is not None:
+        return Borrowed(request, flags, RunFolder(Path(start_from)))
+    return Origin(request, flags)
 
 
-def _on_top_of(config: Config, stored: dict[str, dict[str, object]], folder: Path) -> Config:
-    config = config.on_top_of(stored)
-    for key in withheld_keys(config.tables):
-        raise BadInput(f"{key}: is not stored in {folder}, being a secret or a Python object; give it again")
-    return config
+def _task(manifest: Manifest) -> Table:
+    """With its defaults, however it was written. Its rate is part of the manifest's `table`."""
+    stored = manifest.settings["task"]
+    task: Table = stored and storable(parse(TaskTable, stored, "task").model_dump(exclude={"rate_hz"}))
+    return task
+
+
+def _problem(manifest: Manifest) -> Table:
+    """What a policy was made for. A reward function's file may move."""
+    task = _task(manifest)
+    reward = task and {"reward": PurePath(task["reward"]).name}
+    return {"plant": manifest.settings["plant"], "task": task | reward}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,14 +41,23 @@ def withheld_keys(value: Any, place: str = "") -> Iterator[str]:
         yield place
 
 
-def changes(old: Mapping[str, Any], new: Mapping[str, Any], place: str = "") -> Iterator[str]:
-    """Each stored value that `new` contradicts, in words."""
-    for key, now in new.items():
-        was = old.get(key)
-        if isinstance(now, dict) and isinstance(was or {}, dict):
-            yield from changes(was or {}, now, f"{place}{key}.")
+class Change(NamedTuple):
+    key: str
+    was: Any
+    now: Any
+
+    def __str__(self) -> str:
+        return f"{self.key} was {_shown(self.was)} and is now {_shown(self.now)}"
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any], place: str = "") -> Iterator[Change]:
+    """Each value that differs, by dotted key. One that is missing counts as None."""
+    for key in {**new, **old}:
+        was, now = old.get(key), new.get(key)
+        if isinstance(was or now, dict) and isinstance(now or was, dict):
+            yield from changes(was or {}, now or {}, f"{place}{key}.")
         elif was != now:
-            yield f"{place}{key} was {_shown(was)} and is now {_shown(now)}"
+            yield Change(f"{place}{key}", was, now)
 
 
 def _is_secret(key: str, value: object) -> bool:

@@ -8,9 +8,8 @@ import numpy as np
 
 from epochq.controller.errors import BadInput, PlantFault
 from epochq.controller.settings import parse, suggest
-from epochq.plants.loading import load_object
+from epochq.plants.loading import cause_of, load_object
 from epochq.plants.physics.base import Physics, RigOptions
-from epochq.plants.rewards import cause_of
 from epochq.plants.task import Task
 
 _STEPS_PER_TICK = 10
@@ -28,10 +27,7 @@ class UsersPhysics(Physics):
         keywords = {key: value for key, value in settings.items() if key not in {*_OURS, "physics"}}
         self._sensors, self._actuators = [sensor.name for sensor in task.sensors], task.actuators
         self.longest_step_s = 1 / task.rate_hz / _STEPS_PER_TICK
-        try:
-            kind = load_object(str(settings["physics"]), folder)
-        except BadInput as error:
-            raise BadInput(f"plant.physics: {error}") from error
+        kind = load_object(str(settings["physics"]), folder, "plant.physics")
         try:
             self._model = kind(**keywords)
         except Exception as error:

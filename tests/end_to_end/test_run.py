@@ -102,3 +102,16 @@ def test_help_loads_nothing_heavy(tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "numba", "pydantic", "paho", "asyncio"}
+
+
+def test_a_learners_diagnosis_is_shown(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from epochq.controller.baselines.one_step import QLearner\n"
+        "class Stuck(QLearner):\n    def diagnosis(self): return 'the motor has no effect'\n"
+    )
+    arguments = ["run", "maze", "--episodes=1", "--set", "learner.name=mine.py:Stuck"]
+    assert "\nthe motor has no effect\n" in epochq(*arguments, cwd=tmp_path).stdout
+    assert (
+        json.loads(epochq(*arguments, "--json", cwd=tmp_path).stdout)["diagnosis"]
+        == "the motor has no effect"
+    )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epochq.controller.errors import BadInput, PlantFault
+from epochq.controller.errors import BadInput
 from epochq.plants.continuous import NAMES, load_rig
 from epochq.plants.task import Task
 
@@ -23,11 +23,6 @@ NEAR_THE_SEAM = {"turn": [170, 190]}
 
 def arm(**changes):
     return Task(ARM | changes)
-
-
-def with_function(folder, body, **changes):
-    (folder / "mine.py").write_text(f"def reward(sensors, actuators):\n    {body}\n")
-    return Task(ARM | {"reward": "mine.py:reward"} | changes, folder)
 
 
 def built_in(name, **task):
@@ -70,41 +65,28 @@ def test_the_sweep_and_the_tick_judge_alike(name, seed):
     assert all(end for row, end in zip(rows, ends, strict=True) if task.hazard(row))
 
 
-def test_a_function_sees_names_and_may_end_the_episode(tmp_path):
-    task = with_function(tmp_path, "return sensors['reach'] + actuators['motor'] + 9, sensors['turn'] > 90")
-    assert task.judge([0.25, 0.0], (0.5,)) == (9.75, False)
-    rewards, ends = task.spec.judge(np.array([[0.25, 100.0], [0.0, 0.0], [1.5, 0.0]]), (-0.5,))
-    assert (rewards.tolist(), ends.tolist()) == ([8.75, 8.5, 10.0], [True, False, True])
-
-
-def test_a_limit_is_no_escape_from_a_function_that_charges_for_each_tick(tmp_path):
-    task = with_function(tmp_path, "return -abs(sensors['turn']) / 180", max_steps=50)
-    reward, ended = task.judge([1.5, 0.0], (-0.5,))
-    assert ended and reward < -1 / (1 - 0.998)
-
-
-def test_a_function_that_ends_the_episode_itself_keeps_its_own_reward(tmp_path):
-    task = with_function(tmp_path, "return (-7, True) if abs(sensors['reach']) > 1 else -1")
-    assert task.judge([1.5, 0.0], (-0.5,)) == (-7.0, True)
+@pytest.mark.parametrize("name", NAMES)
+def test_the_sweep_may_ask_about_any_readings(name):
+    task = built_in(name)
+    rows = np.outer([math.nan, math.inf, -math.inf, 1e308], np.ones(len(task.sensors)))
+    with np.errstate(all="raise"):
+        rewards, ends = task.spec.judge(rows, task.action_values[0])
+    assert np.isfinite(rewards).all() and ends.all()
 
 
 @pytest.mark.parametrize(
-    ("body", "message"),
+    "sensor",
     [
-        ("return sensors['raech']", r"KeyError: 'raech' \(mine.py:2\).*reach, turn"),
-        ("return float('nan')", "finite reward"),
-        ("pass", "not None"),
-        ("return 1, 2, 3", "finite reward"),
+        {},
+        {"limits": [-math.inf, math.inf]},
+        {"range": [-180, 180], "wraps": True, "limits": [0, 360]},
+        {"range": [-math.pi, math.pi], "wraps": True, "limits": [-3.14, 3.14]},
     ],
 )
-def test_a_faulty_function_is_refused_before_anything_moves(tmp_path, body, message):
-    with pytest.raises(BadInput, match=f"^task.reward: .*{message}"):
-        with_function(tmp_path, body)
-
-
-def test_a_function_that_fails_later_is_a_fault(tmp_path):
-    with pytest.raises(PlantFault, match="ZeroDivisionError"):
-        with_function(tmp_path, "return 1 / sensors['turn']").judge([0.0, 0.0], (-0.5,))
+def test_surviving_needs_a_way_to_fail(sensor):
+    with pytest.raises(BadInput, match='nothing can end a "survive" episode'):
+        arm(sensors={"turn": sensor})
+    assert arm(sensors={"turn": sensor}, avoid={"turn": [1, 2]}).judge([1.5], (0,)) == (1.0, True)
 
 
 def test_a_bad_start_is_explained():
@@ -150,6 +132,7 @@ def test_a_bad_start_is_explained():
         ({"actuators": {"motor": {"range": [0, math.inf]}}}, "task.actuators.motor.range.1:"),
         ({"actuators": {"motor": [-1, 1]}}, "task.actuators.motor: must be a table with keys from range"),
         ({"actuators": {"motor": {}}}, "task.actions: missing"),
+        ({"failure_reward": 2}, "task.failure_reward: above 1, failing would pay"),
         ({"preset": "bart"}, "task.preset: cartpole has no 'bart'; did you mean barto"),
         ({"rate_hz": 0}, "task.rate_hz:"),
     ],

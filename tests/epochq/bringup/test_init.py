@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import serial
@@ -16,6 +17,7 @@ from epochq.drivers import device, protocol
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.links import make_link
 from epochq.plants.continuous import NAMES
+from epochq.plants.task import Task
 from tests.arduino import Host, Uno, compile_sketch
 from tests.broker import Broker
 from tests.parts import require
@@ -41,10 +43,9 @@ def test_with_no_arguments_it_writes_a_cart_pole_here(tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_built_in_plants_config_holds_its_whole_task(tmp_path, name):
     init(tmp_path / name)
-    config = load_config(str(tmp_path / name / "rig.toml"))
-    assert config.name == name
-    config.name = None
-    written, original = rig_for(config).task, task_of(name)
+    tables = tomllib.loads((tmp_path / name / "rig.toml").read_text())
+    assert tables["plant"]["name"] == name
+    written, original = Task(tables["task"]), task_of(name)
     assert written.table == original.table
     assert dataclasses.replace(written.spec, judge=original.spec.judge) == original.spec
 
