@@ -196,7 +196,7 @@ class Reference:
 
 
 def main(rigs, designs):
-    arguments = parse_arguments(__doc__, rigs, seeds=20)
+    arguments = parse_arguments(__doc__, rigs)
     for name in arguments.names:
         reference = Reference(rigs[name], next(designs[key] for key in designs if name.startswith(key)))
         trials = [reference.trial(seed) for seed in arguments.seeds]

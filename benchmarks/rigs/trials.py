@@ -99,13 +99,13 @@ def attempts_on(rig, seeds, mapper):
     return list(mapper(partial(attempt, rig.config, rig.solved, 2 * rig.most_trials), seeds))
 
 
-def parse_arguments(description, names, seeds):
+def parse_arguments(description, names, workers=1):
     """The command line of a benchmark with named parts. `seeds` comes back as a range."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(names)}")
-    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=100)
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--workers", type=int, default=workers)
     parser.add_argument("--verbose", action="store_true", help="show the episodes of each seed")
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(names):
@@ -118,7 +118,7 @@ def parse_arguments(description, names, seeds):
 
 
 def main(rigs):
-    arguments = parse_arguments(__doc__, rigs, seeds=20)
+    arguments = parse_arguments(__doc__, rigs)
     print(f"{'rig':24} trials target within 2x  experience  longest sweep  each seed")
     with ProcessPoolExecutor(arguments.workers) as pool:
         for name in arguments.names:

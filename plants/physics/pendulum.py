@@ -10,7 +10,7 @@ from epochq.plants.physics.base import Physics
 
 POLE_ANGLE = {"unit": "rad", "range": [-pi, pi], "wraps": True}
 UPRIGHT = {"angle": [-0.2, 0.2]}
-HANGING = {"angle": [pi - 0.3, pi + 0.3], "spin": [-1.0, 1.0]}
+HANGING = {"angle": [2.85, 3.45], "spin": [-1.0, 1.0]}
 
 
 class DrivenPendulum(Physics):
