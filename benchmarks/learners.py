@@ -105,7 +105,7 @@ def command(*arguments):
 class UntilBalanced(Observer):
     def episode_ended(self, run):
         if run.episodes[-1].outcome == "truncated":
-            run.target = len(run.episodes)
+            run.finish()
 
 
 def falls(seed):

@@ -1,34 +1,91 @@
-"""Keeps a plant's mistakes out of the table, and says what they were."""
+"""Keeps a plant's mistakes from the learner and a learner's from the plant, and says whose they were."""
 
+import contextlib
 import math
 import operator
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from epochq.controller.errors import EpochqError, PlantFault
+from epochq.controller.errors import EpochqError, Fault, LearnerFault, PlantFault
+from epochq.controller.learner import Learner
 from epochq.controller.plant import Action, Observation, Spec
+from epochq.controller.policy import Arrays, Policy
 
 _MAX_REWARD = 1e100  # sums of such rewards stay finite
 
 
-class Actions(dict[Any, Action]):
-    """Maps each action that a plant can take to itself, as a plain int or tuple. Any other is a KeyError."""
+class Call(NamedTuple):
+    """A call into the `learner` or, with none, into the plant."""
 
-    def __init__(self, spec: Spec) -> None:
+    name: str
+    limit_s: float | None = None
+    learner: Learner | None = None
+
+    def fault(self, what: str) -> Fault:
+        if self.learner is None:
+            return PlantFault(f"the plant {what}")
+        return LearnerFault(f"the learner {self.learner} {what}")
+
+    def hung(self) -> Fault:
+        return self.fault(f"hung: {self.name} took over {self.limit_s:g} s")
+
+    def blame(self, error: BaseException) -> EpochqError:
+        """An exception, as one line that says where it was raised."""
+        if isinstance(error, EpochqError):
+            return error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        fault = self.fault(f"raised {type(error).__name__} in {self.name} ({place}): {error}")
+        fault.__cause__ = error
+        return fault
+
+
+def consult(learner: Learner, method: str, *arguments: object) -> Any:
+    """Call a learner's method, and blame it for what that raises."""
+    try:
+        return getattr(learner, method)(*arguments)
+    except EpochqError:
+        raise
+    except Exception as error:
+        raise Call(method, learner=learner).blame(error) from error
+
+
+def checked_policy(learner: Learner) -> Policy:
+    if not isinstance(policy := consult(learner, "policy"), Policy):
+        raise Call("policy", learner=learner).fault(
+            f"returned {_show(policy)} from policy, not an epochq.Policy"
+        )
+    return policy
+
+
+def checked_arrays(learner: Learner) -> Arrays:
+    saved = consult(learner, "save")
+    with contextlib.suppress(AttributeError, ValueError):
+        if all(isinstance(name, str) and not np.asarray(it).dtype.hasobject for name, it in saved.items()):
+            return dict(saved)
+    raise Call("save", learner=learner).fault("must return numeric arrays, by name, from save")
+
+
+class Actions(dict[Any, Action]):
+    """Maps each action that the plant can take to itself, a number as a plain int. Any other is a fault."""
+
+    def __init__(self, spec: Spec, source: Call) -> None:
         super().__init__({number: number for number in range(spec.actions)})
-        self._ranges = spec.actuator_ranges
+        self._ranges, self._source = spec.actuator_ranges, source
 
     def __missing__(self, values: Any) -> Action:
-        if not (isinstance(values, tuple) and 0 < len(values) == len(self._ranges)):
-            raise KeyError(values)
-        for value, (low, high) in zip(values, self._ranges):  # noqa: B905
-            if not low <= value <= high:
-                raise KeyError(values)
-        return values
+        if isinstance(values, tuple) and 0 < len(values) == len(self._ranges):
+            for value, (low, high) in zip(values, self._ranges):  # noqa: B905
+                if not low <= value <= high:
+                    break
+            else:
+                return values
+        verb = "applied" if self._source.learner is None else "chose"
+        raise self._source.fault(f"{verb} an impossible action: {_show(values)}")
 
 
 def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
@@ -54,24 +111,6 @@ def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
         raise _explain(spec, readings, reward)
 
     return continuous if sensors else discrete
-
-
-def checked_applied(actions: Actions, applied: object) -> Action:
-    try:
-        return actions[applied]
-    except (KeyError, TypeError):
-        raise PlantFault(f"the plant applied an impossible action: {_show(applied)}") from None
-
-
-def fault_from(error: BaseException, call: str) -> EpochqError:
-    """An exception from plant code, as one line that says where it was raised."""
-    if isinstance(error, EpochqError):
-        return error
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(frame.filename).name}:{frame.lineno}"
-    fault = PlantFault(f"the plant raised {type(error).__name__} in {call} ({place}): {error}")
-    fault.__cause__ = error
-    return fault
 
 
 def _explain(spec: Spec, observation: Observation, reward: float) -> PlantFault:

@@ -1,120 +1,231 @@
-"""The real clock: absolute deadlines, and the statistics of how well they were kept."""
+"""The two clocks. A clock paces the ticks, and says what may happen between episodes."""
 
-import asyncio
+import contextlib
+import dataclasses
+import gc
+import logging
 import math
 import sys
 import time
-from collections import Counter
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
 from time import perf_counter
+from typing import Any, NamedTuple
 
-PHASES = ("observe", "learn", "apply", "record")
+from epochq.controller.errors import EpisodeFault
+from epochq.controller.plant import Action, Observation, Step
+from epochq.controller.sweeper import Sweeper, Sweeps
+from epochq.controller.timing import Punctuality, Timing
+from epochq.eventloop import sleep_until
+
+log = logging.getLogger("epochq")
 
 # An event loop's timer can be a millisecond late (16 on Windows), and a plain sleep a fraction of that.
 _LOOP_SLACK_S = 0.02 if sys.platform == "win32" else 0.002
 _SPIN_SHARE = 0.3
 _MAX_SPIN_S = 0.001
-_BUCKETS_PER_E = 50  # percentiles are right to 2%
+_INSTANT_RESET_S = 0.01
+_HEAD_START_S = 1.0
+_LAST_SWEEP_S = 2.0
 
 
-@dataclass(frozen=True)
-class Timing:
-    """How this process kept time. The fields after `sweeps_cut` are measured under the real clock only."""
+class Phases(NamedTuple):
+    """The calls that make up a tick."""
 
-    clock: str
-    ticks: int
-    wall_s: float
-    rate_hz: float
-    """Ticks per second: within episodes under the real clock, of the whole run under the virtual one."""
-    nominal_hz: float
-    unlearned: int
-    """Transitions left out for spanning a stall or a stale sample."""
-    sweep_s: float
-    sweeps_cut: int
-    missed: int = 0
-    period_error_us: dict[str, float] = field(default_factory=dict)
-    phase_us: dict[str, dict[str, float]] = field(default_factory=dict)
-    overruns: dict[str, int] = field(default_factory=dict)
-    """Missed ticks by cause: a phase of the tick, or `wait` if the system woke the loop late."""
+    observe: Callable[[], Awaitable[Step]]
+    learn: Callable[..., Action]
+    apply: Callable[[Action], None]
+    record: Callable[..., None]
 
 
-class RealClock:
-    """Waits for each tick. A tick over half a period late is skipped, so there is never a burst."""
+Reset = Callable[[], Awaitable[Observation]]
+
+
+class Clock(ABC):
+    repeatable: bool
+    """Its time passes only with the ticks, so that a resume repeats them exactly."""
+    hang_s: float
+    """By default, a tick that takes longer is hung."""
+    ticks_per_pause: int
+    """0 for no pause within an episode."""
 
     def __init__(self, rate_hz: float) -> None:
-        self.period = 1 / rate_hz
-        self.deadline = self.woke = self._last_woke = 0.0
-        self.ticks = 0
-        self.elapsed = 0.0
-        self.overruns: Counter[str] = Counter()
+        self.rate_hz, self.period = rate_hz, 1 / rate_hz
+        self.origin = self.lateness = 0.0
+        """Step n of the episode under way is at origin + n * period + lateness."""
+        self._began, self._ended = perf_counter(), math.inf
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self._began, self._ended = perf_counter(), math.inf
+        try:
+            yield
+        finally:
+            self.stop()
+            self._ended = perf_counter()
+
+    def announce(self) -> None:  # noqa: B027
+        """The plant is open."""
+
+    @abstractmethod
+    async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation: ...
+
+    def paced(self, phases: Phases) -> Phases:
+        """An episode is about to begin. Returns the calls that its ticks are to make."""
+        return phases
+
+    @abstractmethod
+    def start(self, ticks: int) -> None:
+        """An episode's first action has just been applied, after `ticks` in earlier episodes."""
+
+    def stop(self) -> None:  # noqa: B027
+        """The episode is over."""
+
+    async def after_early_end(self, sweeps: Sweeps) -> None:  # noqa: B027
+        """The run was stopped, or its plant failed."""
+
+    def timing(self, ticks: int, unlearned: int, sweeps: Sweeps) -> Timing:
+        wall_s = min(self._ended, perf_counter()) - self._began
+        return Timing(
+            "virtual", ticks, wall_s, ticks / wall_s, self.rate_hz, unlearned, sweeps.spent_s, sweeps.cut
+        )
+
+
+class VirtualClock(Clock):
+    """Nothing waits, so each sweep runs to its end, and then the plant is reset."""
+
+    repeatable, hang_s, ticks_per_pause = True, 5.0, 2048
+
+    async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
+        await sweeps.finish()
+        return await reset()
+
+    def start(self, ticks: int) -> None:
+        self.origin = ticks * self.period
+
+
+class RealClock(Clock):
+    """Waits for absolute deadlines. A tick over half a period late is skipped, so there is never a burst."""
+
+    repeatable, ticks_per_pause = False, 0
+
+    def __init__(self, rate_hz: float, min_reset_s: float | None = None) -> None:
+        super().__init__(rate_hz)
+        self.hang_s = max(1.0, 5 * self.period)
+        self._punctuality = Punctuality(self.period)
+        self._min_reset_s, self._reset_s = min_reset_s, 0.0
         self._spin = min(self.period * _SPIN_SHARE, _MAX_SPIN_S)
-        self._errors: Counter[int] = Counter()
-        self._worst_error = 0.0
-        self._last = (0.0,) * len(PHASES)
-        self._total = [0.0] * len(PHASES)
-        self._worst = [0.0] * len(PHASES)
+        self._deadline = self._woke = self._last_woke = 0.0
+        self._collecting = False
 
-    def start(self) -> None:
-        """An episode's first action has just been applied."""
-        self.deadline = self.woke = perf_counter()
-        self._last = (0.0,) * len(PHASES)
+    def announce(self) -> None:
+        log.info("running in real time at %g Hz; Ctrl-C stops the plant", self.rate_hz)
 
-    async def wait(self) -> bool:
+    async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
+        began, learner = perf_counter(), sweeps.learner
+        sweeper = Sweeper(learner)
+        try:
+            # Extra time comes before the reset, never after: a pole that has been stood up does not wait.
+            if self._min_reset_s is None and self._reset_s < _INSTANT_RESET_S:
+                await sweeper.wait(lambda: perf_counter() < began + _HEAD_START_S)
+            elif self._min_reset_s and not first:
+                await sleep_until(began + self._min_reset_s)
+            if sweeper.busy and not learner.ready:
+                log.info("the plant stays stopped until the sweep has a plan")
+                await sweeper.wait(lambda: not learner.ready)
+            asked = perf_counter()
+            observation = await reset()
+            self._reset_s = perf_counter() - asked
+        finally:
+            sweeper.halt()
+        sweeps.book(sweeper.spent_s, perf_counter() - began, sweeper.finished)
+        return observation
+
+    def paced(self, phases: Phases) -> Phases:
+        observed = learned = applied = 0.0
+        self._collecting |= gc.isenabled()
+        gc.disable()
+
+        async def observe() -> Step:
+            nonlocal observed
+            on_time = await self._wait()
+            step = await phases.observe()
+            observed = perf_counter()
+            if on_time and observed - self._woke < self.period:
+                return step
+            return Step(
+                step.observation, step.reward, step.terminated, step.truncated, step.applied, stale=True
+            )
+
+        def learn(*transition: Any) -> Action:
+            nonlocal learned, applied
+            action = phases.learn(*transition)
+            learned = applied = perf_counter()
+            return action
+
+        def apply(action: Action) -> None:
+            nonlocal applied
+            phases.apply(action)
+            applied = perf_counter()
+
+        def record(*tick: Any) -> None:
+            phases.record(*tick)
+            spent = (observed - self._woke, learned - observed, applied - learned, perf_counter() - applied)
+            self._punctuality.account(spent, self._woke - self._last_woke)
+
+        return Phases(observe, learn, apply, record)
+
+    def start(self, ticks: int) -> None:
+        self._deadline = self._woke = perf_counter()
+        self.origin, self._punctuality.last = time.time(), ()
+
+    def stop(self) -> None:
+        if self._collecting:
+            self._collecting = False
+            gc.enable()
+
+    async def after_early_end(self, sweeps: Sweeps) -> None:
+        # Ctrl-C is how a rig's run usually ends, and its policy should include the last episode.
+        await sweeps.finish(_LAST_SWEEP_S)
+
+    def timing(self, ticks: int, unlearned: int, sweeps: Sweeps) -> Timing:
+        record, overruns = self._punctuality, dict(self._punctuality.overruns)
+        return dataclasses.replace(
+            super().timing(ticks, unlearned, sweeps),
+            clock="real",
+            rate_hz=record.ticks / record.elapsed if record.ticks else 0.0,
+            missed=sum(overruns.values()),
+            period_error_us=record.period_error_us(),
+            phase_us=record.phase_us(),
+            overruns=overruns,
+        )
+
+    async def _wait(self) -> bool:
         """Return at the next deadline: true if none was skipped on the way."""
         period, on_time = self.period, True
-        self._last_woke = self.woke
-        self.deadline += period
+        self._last_woke = self._woke
+        self._deadline += period
         while True:
-            deadline = self.deadline
-            too_late = deadline + period / 2
+            deadline = self._deadline
             # Even with no time to spare, the event loop gets one turn: links and signals need it.
-            await asyncio.sleep(deadline - perf_counter() - _LOOP_SLACK_S)
+            await sleep_until(deadline - _LOOP_SLACK_S)
             nap = deadline - perf_counter() - self._spin
             if nap > 0:
                 time.sleep(nap)
             while (now := perf_counter()) < deadline:
                 pass
             # From here to the plant is jitter, so all else is done before the spin or after the tick.
-            self.woke = now
-            if now < too_late:
+            self._woke = now
+            self.lateness = late = now - deadline
+            if late < period / 2:
                 return on_time
-            skipped, on_time = max(1, round((now - deadline) / period)), False
-            self.deadline += skipped * period
-            self.overruns[self._culprit()] += skipped
-            if now >= self.deadline:
+            if late > self.hang_s and self._punctuality.culprit() == "wait":
+                # Not every process hears of its suspension: a run outside the main thread gets no signal.
+                raise EpisodeFault(f"the process stood still for {late:.1f} s")
+            skipped, on_time = max(1, round(late / period)), False
+            self._deadline += skipped * period
+            self.origin += skipped * period
+            self._punctuality.overruns[self._punctuality.culprit()] += skipped
+            if now >= self._deadline:
+                self.lateness = now - self._deadline
                 return False
-
-    def account(self, observed: float, learned: float, applied: float) -> None:
-        """Book the tick that has just been recorded, given the times at which its other phases ended."""
-        self._last = (observed - self.woke, learned - observed, applied - learned, perf_counter() - applied)
-        for phase, spent in enumerate(self._last):
-            self._total[phase] += spent
-            if spent > self._worst[phase]:
-                self._worst[phase] = spent
-        self.ticks += 1
-        interval = self.woke - self._last_woke
-        self.elapsed += interval
-        error = abs(interval - self.period) * 1e6
-        self._worst_error = max(self._worst_error, error)
-        self._errors[round(math.log1p(error) * _BUCKETS_PER_E)] += 1
-
-    def period_error_us(self) -> dict[str, float]:
-        buckets = sorted(dict(self._errors).items())
-        total = sum(count for _, count in buckets)
-        found, seen = {"p50": 0.0, "p99": 0.0}, 0
-        for bucket, count in buckets:
-            for name, share in (("p50", 0.5), ("p99", 0.99)):
-                if seen < share * total <= seen + count:
-                    found[name] = min(math.expm1(bucket / _BUCKETS_PER_E), self._worst_error)
-            seen += count
-        return found | {"max": self._worst_error}
-
-    def phase_us(self) -> dict[str, dict[str, float]]:
-        return {
-            name: {"mean": total / max(self.ticks, 1) * 1e6, "max": worst * 1e6}
-            for name, total, worst in zip(PHASES, self._total, self._worst, strict=True)
-        }
-
-    def _culprit(self) -> str:
-        slowest = max(self._last)
-        return PHASES[self._last.index(slowest)] if sum(self._last) > self.period else "wait"

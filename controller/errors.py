@@ -13,7 +13,15 @@ class BadInput(EpochqError, ValueError):
     exit_status = 2
 
 
-class PlantFault(EpochqError):
+class Fault(EpochqError):
+    """Something failed while the run was going."""
+
+
+class LearnerFault(Fault):
+    """The learner raised, hung or returned something impossible."""
+
+
+class PlantFault(Fault):
     """The plant or its link failed, and the run cannot go on."""
 
 

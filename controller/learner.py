@@ -37,6 +37,10 @@ class Learner(ABC):
         self.health: dict[str, float] = {}
         """Counters worth showing, such as clipped readings. Updated between episodes."""
 
+    def __str__(self) -> str:
+        """Its name in error messages."""
+        return type(self).__name__
+
     @abstractmethod
     def begin(self, observation: Observation) -> Action:
         """Choose an episode's first action."""
@@ -105,6 +109,9 @@ class Frozen(Learner):
         super().__init__(source.spec, source.options, source.seed)
         self._source = source
         self._policy = source.policy()
+
+    def __str__(self) -> str:
+        return str(self._source)
 
     def begin(self, observation: Observation) -> Action:
         self._policy.reset()

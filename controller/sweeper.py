@@ -1,13 +1,55 @@
-"""Runs a learner's sweep in a worker thread, and takes the table back on demand."""
+"""Runs a learner's sweep: in the loop's thread, or in a worker from which the table is taken back at will."""
 
+import asyncio
+import math
 import threading
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 
+from epochq.controller.checks import consult
 from epochq.controller.learner import Learner
+
+_SECONDS_PER_PAUSE = 0.01
+
+
+class Sweeps:
+    """A run's sweeps. `report` is told each one's seconds, its reset's seconds, and whether it finished."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        report: Callable[[float, float, bool], None],
+        pause: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.learner, self._report, self._pause = learner, report, pause
+        self.spent_s, self.cut = 0.0, 0
+        self._pause_due = 0.0
+
+    async def finish(self, limit_s: float = math.inf) -> None:
+        """Sweep in this thread, with a pause now and then."""
+        began = perf_counter()
+        while True:
+            more, now = consult(self.learner, "sweep"), perf_counter()
+            if not more or now > began + limit_s:
+                break
+            if now > self._pause_due:
+                await self.pause()
+        self.book(now - began, now - began, not more)
+        if now > self._pause_due:
+            await self.pause()
+
+    async def pause(self) -> None:
+        await self._pause()
+        self._pause_due = perf_counter() + _SECONDS_PER_PAUSE
+
+    def book(self, spent_s: float, reset_s: float, finished: bool) -> None:
+        self.spent_s += spent_s
+        self.cut += not finished
+        self._report(spent_s, reset_s, finished)
 
 
 class Sweeper:
-    """One reset's sweep. It starts at once, and does at least one slice."""
+    """One reset's sweep, in a thread. It starts at once, and does at least one slice."""
 
     def __init__(self, learner: Learner) -> None:
         self.finished = False
@@ -21,7 +63,16 @@ class Sweeper:
 
     @property
     def busy(self) -> bool:
-        return self._idle.locked()
+        """Raises if the sweep has failed."""
+        busy = self._idle.locked()
+        if self._error:
+            raise self._error
+        return busy
+
+    async def wait(self, needed: Callable[[], bool]) -> None:
+        """For as long as it is busy and `needed`."""
+        while self.busy and needed():
+            await asyncio.sleep(0.001)
 
     def halt(self) -> None:
         """Return once the table is free. That is one slice at most, so it blocks rather than awaits."""
@@ -33,7 +84,7 @@ class Sweeper:
     def _work(self) -> None:
         started = perf_counter()
         try:
-            while self._learner.sweep():
+            while consult(self._learner, "sweep"):
                 if self._halt:
                     return
             self.finished = True

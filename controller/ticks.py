@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from epochq.controller.plant import Action, Observation, Spec, actuators_of, readings_of
+from epochq.controller.plant import Observation, Spec, actuators_of, readings_of
 
 Ticks = NDArray[Any]
 """Rows of `tick_dtype`."""
@@ -81,20 +81,26 @@ class TickRing:
     def _appender(self, spec: Spec) -> Callable[..., None]:
         memory, size, capacity = self._memory, self.dtype.itemsize, self.capacity
         actuators, discrete = len(actuators_of(spec)), not spec.sensors
-        pack = struct.Struct(f"<dIIiidf??{len(readings_of(spec)) + 2 * actuators}d").pack_into
-        commands = [*(spec.action_values or [()] * spec.actions), (0.0,) * actuators]  # the last is NO_ACTION
+        head, values = f"<dIIiidf??{len(readings_of(spec))}d", struct.Struct(f"<{actuators}d")
+        pack_head, pack = struct.Struct(head).pack_into, struct.Struct(head + f"{values.size}s" * 2).pack_into
+        commands = [values.pack(*row) for row in spec.action_values or [()] * spec.actions]
+        commands.append(bytes(values.size))  # NO_ACTION's
 
         def append(
-            time: float, episode: int, step: int, action: Action, applied: Action, reward: float,
+            time: float, episode: int, step: int, action: Any, applied: Any, reward: float,
             lateness: float, trusted: bool, terminated: bool, seen: Observation,
         ) -> None:  # fmt: skip
-            action, command = (BY_VALUE, action) if isinstance(action, tuple) else (action, commands[action])
-            applied, last = (
-                (BY_VALUE, applied) if isinstance(applied, tuple) else (applied, commands[applied])
-            )
+            if type(action) is int:
+                command = commands[action]
+            else:
+                action, command = BY_VALUE, values.pack(*action)
+            if type(applied) is int:
+                before = commands[applied]
+            else:
+                applied, before = BY_VALUE, values.pack(*applied)
             pack(
                 memory, self.count % capacity * size, time, episode, step, action, applied, reward,
-                lateness, trusted, terminated, *((seen,) if discrete else seen), *command, *last,
+                lateness, trusted, terminated, *((seen,) if discrete else seen), command, before,
             )  # fmt: skip
             self.count += 1
 
@@ -103,7 +109,7 @@ class TickRing:
             time: float, episode: int, step: int, action: int, applied: int, reward: float,
             lateness: float, trusted: bool, terminated: bool, state: int,
         ) -> None:  # fmt: skip
-            pack(
+            pack_head(
                 memory, self.count % capacity * size, time, episode, step, action, applied, reward,
                 lateness, trusted, terminated, state,
             )  # fmt: skip

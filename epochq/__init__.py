@@ -7,15 +7,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from epochq.controller.clock import Timing as Timing
     from epochq.controller.conformance import PlantConformance as PlantConformance
     from epochq.controller.errors import BadInput as BadInput
     from epochq.controller.errors import EpisodeFault as EpisodeFault
     from epochq.controller.errors import EpochqError as EpochqError
+    from epochq.controller.errors import LearnerFault as LearnerFault
     from epochq.controller.errors import PlantFault as PlantFault
     from epochq.controller.errors import StorageFault as StorageFault
     from epochq.controller.learner import Learner as Learner
-    from epochq.controller.loop import Episode as Episode
+    from epochq.controller.observer import Episode as Episode
     from epochq.controller.plant import Plant as Plant
     from epochq.controller.plant import Sensor as Sensor
     from epochq.controller.plant import Simulation as Simulation
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from epochq.controller.policy import TablePolicy as TablePolicy
     from epochq.controller.settings import Settings as Settings
     from epochq.controller.tabular.table import TableLearner as TableLearner
+    from epochq.controller.timing import Timing as Timing
     from epochq.experiments.comparison import Comparison as Comparison
     from epochq.experiments.comparison import compare as compare
     from epochq.session import Result as Result
@@ -35,11 +36,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "epochq.controller.clock": ["Timing"],
+    "epochq.controller.timing": ["Timing"],
     "epochq.controller.conformance": ["PlantConformance"],
-    "epochq.controller.errors": ["BadInput", "EpisodeFault", "EpochqError", "PlantFault", "StorageFault"],
+    "epochq.controller.errors": [
+        "BadInput",
+        "EpisodeFault",
+        "EpochqError",
+        "LearnerFault",
+        "PlantFault",
+        "StorageFault",
+    ],
     "epochq.controller.learner": ["Learner"],
-    "epochq.controller.loop": ["Episode"],
+    "epochq.controller.observer": ["Episode"],
     "epochq.controller.plant": ["Plant", "Sensor", "Simulation", "Spec", "Step"],
     "epochq.controller.policy": ["Policy", "TablePolicy"],
     "epochq.controller.settings": ["Settings"],

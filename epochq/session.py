@@ -13,13 +13,13 @@ from typing import Any
 from epochq import eventloop
 from epochq.catalog import build_plant, make_learner
 from epochq.config import ROBOT, Config, read_request
-from epochq.controller.clock import Timing
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Simulation
 from epochq.controller.policy import Policy
 from epochq.controller.settings import parse
+from epochq.controller.timing import Timing
 from epochq.signals import stopping_on_signals
 from epochq.store.describe import describe
 from epochq.store.folder import RunFolder
@@ -48,7 +48,7 @@ class Result:
         """Call it with an observation for the best known action, with no exploration."""
         spec = self._run.spec
         commands = spec.action_values if spec.actuator_ranges else ()
-        return self._run.learner.policy().adapted(commands, self._run.plant.native)
+        return self._run.policy().adapted(commands, self._run.plant.native)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -116,14 +116,15 @@ class Session:
         facts = {"episodes": self.episodes, "realtime": realtime, "frozen": flags.frozen}
         manifest = describe(config, label, plant_settings, learner, started_from=origin.started_from, **facts)
         manifest = origin.teach(learner, manifest)
+        past, history = origin.past()
         self.run = Run(
             plant,
             learner.frozen() if flags.frozen else learner,
             realtime=realtime,
             min_reset_s=config.loop.min_reset_s,
             hang_s=config.loop.hang_s,
+            past=past,
         )
-        history = origin.rewind(self.run)
         if folder:
             self.run.observers.append(Recorder(folder, manifest, history, config.log.max_mb))
 
@@ -131,11 +132,11 @@ class Session:
         return Result(self.run, self.out)
 
     async def execute(self) -> None:
-        with self._held, stopping_on_signals(self.run.abort):
+        with self._held, stopping_on_signals(self.run.abort, self.run.interrupt):
             await self.run.until(self.episodes)
 
     def execute_blocking(self) -> None:
-        with stopping_on_signals(self.run.abort):
+        with stopping_on_signals(self.run.abort, self.run.interrupt):
             if not _inside_event_loop():
                 return self._execute_on_a_new_loop()
             # A notebook's own loop is busy with this very call, so the run gets a thread.

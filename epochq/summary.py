@@ -2,8 +2,8 @@
 
 from statistics import fmean
 
-from epochq.controller.clock import Timing
 from epochq.controller.plant import Plant
+from epochq.controller.timing import Timing
 from epochq.plants.grid import Grid
 from epochq.session import Result
 

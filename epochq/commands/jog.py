@@ -72,7 +72,7 @@ def jog(
             await session.close()
 
     with link_errors():
-        run_until_signal(each_action())
+        run_until_signal(each_action(), drives=True)
     driven = [one for one in jogs if one.seconds]
     still = [s.name for s in task.sensors if driven and not any(one.moved(s.name) for one in driven)]
     if as_json:

@@ -1,16 +1,20 @@
 """One trial: a simulated run, timed, and then a test of its greedy policy. It may run on another machine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from time import perf_counter, thread_time
+from time import perf_counter, process_time, thread_time
+from typing import Any
 
 from epochq import eventloop
 from epochq.catalog import make_learner, make_plant
 from epochq.config import Config, Request
 from epochq.controller.errors import BadInput, EpochqError
-from epochq.controller.learner import Outcome
-from epochq.controller.loop import Observer, Run
+from epochq.controller.learner import Learner, Outcome
+from epochq.controller.loop import Run
 from epochq.controller.plant import Action, Observation, Simulation
+from epochq.controller.policy import Arrays, Policy
+from epochq.controller.ticks import Ticks
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,8 @@ def run_trial(trial: Trial) -> Record | str:
     try:
         config = trial.request.resolve()
         plant = simulated_plant(config)
-        run = Run(plant, make_learner(config, plant.spec, trial.seed), hang_s=config.loop.hang_s)
-        examiner = _Examiner(run, trial.episodes)
-        run.observers.append(examiner)
+        examiner = _Examiner(make_learner(config, plant.spec, trial.seed), trial.episodes)
+        run = Run(plant, examiner, hang_s=config.loop.hang_s)
         eventloop.run(run.until(trial.episodes + trial.test_episodes))
     except (Exception, SystemExit) as error:
         return describe(error)
@@ -75,42 +78,54 @@ def describe(error: BaseException) -> str:
     return " ".join(text.splitlines())
 
 
-class _Examiner(Observer):
-    """Times the learner, and freezes it once its last sweep is done."""
+class _Examiner(Learner):
+    """Times a learner for so many episodes and their sweeps, and from then on follows its policy."""
 
-    def __init__(self, run: Run, episodes: int) -> None:
-        self.ticks_s = self.sweeps_s = 0.0
-        self._episodes = episodes
-        step, end_episode, total = run.learner.step, run.learner.end_episode, 0.0
+    def __init__(self, learner: Learner, episodes: int) -> None:
+        super().__init__(learner.spec, learner.options, learner.seed)
+        self.ticks_s = self.sweeps_s = self._mark = 0.0
+        self._learner, self._left, self._stepping_s = learner, episodes, 0.0
 
-        def timed_step(
-            action: int, reward: float, seen: Observation, terminated: bool, learn: bool
-        ) -> Action:
-            nonlocal total
-            began = perf_counter()
-            chosen = step(action, reward, seen, terminated, learn)
-            total += perf_counter() - began
-            return chosen
+    def __str__(self) -> str:
+        return str(self._learner)
 
-        def timed_end(outcome: Outcome) -> None:
-            nonlocal total
+    def begin(self, observation: Observation) -> Action:
+        if self._left == 0:
+            self._learner = self._learner.frozen()
+        self._left -= 1
+        self._stepping_s, self._began_cpu, self._began = 0.0, thread_time(), perf_counter()
+        return self._learner.begin(observation)
+
+    def step(
+        self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> Action:
+        step, began = self._learner.step, perf_counter()
+        chosen = step(action, reward, observation, terminated, learn)
+        self._stepping_s += perf_counter() - began
+        return chosen
+
+    def absorb(self, ticks: Ticks) -> None:
+        self._mark = process_time()
+        self._learner.absorb(ticks)
+
+    def end_episode(self, outcome: Outcome) -> None:
+        if self._left >= 0:
             # The CPU clock is too slow for a tick, so time lost to other work is taken off in proportion.
-            self._ended = thread_time()
-            share = (self._ended - self._began_cpu) / (perf_counter() - self._began)
-            self.ticks_s += total * min(share, 1.0)
-            total = 0.0
-            end_episode(outcome)
+            share = (thread_time() - self._began_cpu) / (perf_counter() - self._began)
+            self.ticks_s += self._stepping_s * min(share, 1.0)
+        self._learner.end_episode(outcome)
 
-        vars(run.learner).update(step=timed_step, end_episode=timed_end)
+    def sweep(self) -> bool:
+        more = self._learner.sweep()
+        if not more and self._left >= 0 and self._mark:  # the process's time: a sweep may have a thread
+            self.sweeps_s += process_time() - self._mark
+        return more
 
-    def started(self, run: Run) -> None:
-        self._began_cpu, self._began = thread_time(), perf_counter()
+    def policy(self) -> Policy:
+        return self._learner.policy()
 
-    def swept(self, run: Run, reset_s: float, finished: bool) -> None:
-        if len(run.episodes) <= self._episodes:
-            self.sweeps_s += thread_time() - self._ended
-            self.started(run)
-        if len(run.episodes) == self._episodes:
-            del vars(run.learner)["step"], vars(run.learner)["end_episode"]
-            if run.target > self._episodes:
-                run.learner = run.learner.frozen()
+    def save(self) -> Arrays:
+        return self._learner.save()
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        self._learner.load(saved)

@@ -16,7 +16,7 @@ from pydantic import Field
 from epochq.config import ROBOT, Config, Request, short_name
 from epochq.controller.errors import BadInput
 from epochq.controller.learner import Learner
-from epochq.controller.loop import Run
+from epochq.controller.loop import Past
 from epochq.controller.plant import Spec
 from epochq.controller.settings import Settings, parse
 from epochq.plants.merging import Table
@@ -63,9 +63,9 @@ class Origin:
         """Refuse a learner that does not fit, or else load it. Returns the manifest to store."""
         return manifest
 
-    def rewind(self, run: Run) -> History:
-        """Put a new run where it is to start."""
-        return History()
+    def past(self) -> tuple[Past | None, History]:
+        """Where the run is to start, for the loop and for the recorder."""
+        return None, History()
 
 
 class _Stored(Origin):
@@ -196,14 +196,11 @@ class Resumed(_Stored):
         # A run that learns can be tried out frozen, and then go on learning.
         return new.model_copy(update={"frozen": old.frozen})
 
-    def rewind(self, run: Run) -> History:
+    def past(self) -> tuple[Past | None, History]:
         checkpoint, folder = self._checkpoint, self._folder
-        run.episodes += folder.episodes(checkpoint) + folder.cut_short(checkpoint)
-        run.context.episodes = len(run.episodes)
-        run.context.ticks = sum(episode.steps for episode in run.episodes)
-        run.context.rng.bit_generator.state = checkpoint.random_state
-        log.info("resuming %s after episode %d", folder.path, len(run.episodes))
-        return checkpoint.history
+        episodes = folder.episodes(checkpoint) + folder.cut_short(checkpoint)
+        log.info("resuming %s after episode %d", folder.path, len(episodes))
+        return Past(episodes, checkpoint.random_state), checkpoint.history
 
 
 def origin_of(

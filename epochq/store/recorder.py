@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator
 from time import perf_counter, thread_time
 
-from epochq.controller.errors import PlantFault, StorageFault
-from epochq.controller.loop import Observer, Run
+from epochq.controller.errors import Fault, StorageFault
+from epochq.controller.observer import Observer, RunView
 from epochq.controller.ticks import MIN_CAPACITY
 from epochq.store.checkpoint import Checkpoint
 from epochq.store.episodes import EpisodeList, History
@@ -44,9 +44,9 @@ class Recorder(Observer):
         self._notices: dict[str, bool] = {}
         """What the operator has to be told, once, and whether that has been done."""
 
-    def started(self, run: Run) -> None:
+    def started(self, run: RunView) -> None:
         self._new = not self._folder.has_run()
-        self._random_state = run.context.rng.bit_generator.state
+        self._random_state = run.random_state()
         ticks = self._folder.tick_log(self._manifest, self._history)
         try:
             with self._storing():
@@ -55,22 +55,22 @@ class Recorder(Observer):
                 self._folder.save_manifest(self._manifest)
                 if self._max_mb:
                     self._check_room(0)
-                    self._writer = TickWriter(ticks, self._max_mb * 1e6, durable=run.clock is not None)
+                    self._writer = TickWriter(ticks, self._max_mb * 1e6, durable=run.realtime)
         except BaseException:
             if self._new:
                 self._folder.clear()
             raise
         if self._writer:
             self._ring = run.tick_ring()
-            if run.clock:
+            if run.realtime:
                 threading.Thread(
                     target=self._keep_flushing, args=[run], name="epochq-log", daemon=True
                 ).start()
 
-    def episode_ended(self, run: Run) -> None:
+    def episode_ended(self, run: RunView) -> None:
         # Kept from now, since a reset that fails has already drawn from it.
-        self._random_state = run.context.rng.bit_generator.state
-        if run.clock:
+        self._random_state = run.random_state()
+        if run.realtime:
             self._flush()
             self._save(run)
             if self._fault:
@@ -81,10 +81,10 @@ class Recorder(Observer):
             self._catch_up(run, early_s=now - self._rested)
             self._rested = perf_counter()
 
-    def paused(self, run: Run) -> None:
+    def paused(self, run: RunView) -> None:
         self._catch_up(run)
 
-    def finished(self, run: Run, error: BaseException | None) -> None:
+    def finished(self, run: RunView, error: BaseException | None) -> None:
         self._over.set()
         self._flush()
         with self._flushing:
@@ -94,14 +94,14 @@ class Recorder(Observer):
                 writer.close()
         if error and self._new and not (run.episodes or run.steps or self._position):
             self._folder.clear()  # nothing happened, so the same command can be tried again
-        elif run.clock or (not self._fault and (run.resumable or isinstance(error, PlantFault))):
+        elif run.realtime or (not self._fault and (run.resumable or isinstance(error, Fault))):
             self._save(run)
         elif len(run.episodes) > self._saved:
             log.warning("saved up to episode %d; --resume repeats the later ones exactly", self._saved)
         if self._fault:
             raise self._fault
 
-    def _catch_up(self, run: Run, early_s: float = 0.0) -> None:
+    def _catch_up(self, run: RunView, early_s: float = 0.0) -> None:
         """Under the virtual clock. No checkpoint gets ahead of the log, so a resumed log has no gap."""
         due = run.resumable and perf_counter() + early_s > self._due
         if due or (self._writer and self._ring.count - self._position > _VIRTUAL_FLUSH_ROWS):
@@ -111,18 +111,18 @@ class Recorder(Observer):
         if due:
             self._save(run)
 
-    def _save(self, run: Run) -> None:
-        began, learner = thread_time(), run.learner
+    def _save(self, run: RunView) -> None:
+        began = thread_time()
         with self._storing():
             self._history.extend_to(run.episodes, self._folder.archive)
             self._checkpoint_bytes = self._folder.save(
                 Checkpoint(
                     self._manifest,
                     self._history,
-                    learner.policy(),
+                    run.policy(),
                     run.spec.layout,
                     self._random_state,
-                    learner.save(),
+                    run.learning(),
                 )
             )
         self._saved = len(run.episodes)
@@ -137,7 +137,7 @@ class Recorder(Observer):
         self._rested = now = perf_counter()
         self._due = now + max(_VIRTUAL_CHECKPOINT_S, _WORK_PER_SAVE * (thread_time() - began))
 
-    def _keep_flushing(self, run: Run) -> None:
+    def _keep_flushing(self, run: RunView) -> None:
         while not self._fault and not self._over.wait(_REAL_FLUSH_S):
             self._flush()
         if self._fault and not self._over.is_set():

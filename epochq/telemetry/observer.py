@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from epochq.controller.errors import BadInput, EpochqError, Stopped
-from epochq.controller.loop import Observer, Run
+from epochq.controller.observer import Observer, RunView
 from epochq.drivers.broker import parse_address
 from epochq.extras import need
 from epochq.telemetry.messages import MAX_ACTION_NAMES, MAX_SENSORS, Map, Sensor, Status
@@ -47,7 +47,7 @@ class Telemetry(Observer):
         self.name = given or f"{stem}-{run_id[:6]}"
         self._run_id, self._plant_name, self._learner_name = run_id, plant_name, learner_name
 
-    def started(self, run: Run) -> None:
+    def started(self, run: RunView) -> None:
         options, self._run = self._options, run
         self._axes = chosen_axes(run.spec, options.map)
         status = self._first_status(run)
@@ -70,14 +70,14 @@ class Telemetry(Observer):
         self._feeder = threading.Thread(target=self._feed, name="epochq-telemetry", daemon=True)
         self._feeder.start()
 
-    def episode_ended(self, run: Run) -> None:
+    def episode_ended(self, run: RunView) -> None:
         if perf_counter() >= self._map_due:
             self._draw()
 
-    def swept(self, run: Run, reset_s: float, finished: bool) -> None:
+    def swept(self, run: RunView, reset_s: float, finished: bool) -> None:
         self._reporter.swept(reset_s, finished)
 
-    def finished(self, run: Run, error: BaseException | None) -> None:
+    def finished(self, run: RunView, error: BaseException | None) -> None:
         try:
             if run.episodes and self._map_due < np.inf:
                 self._draw()
@@ -88,7 +88,7 @@ class Telemetry(Observer):
             self.sidecar.end(_END_S)
             self._feeder.join()
 
-    def _first_status(self, run: Run) -> Status:
+    def _first_status(self, run: RunView) -> Status:
         sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in run.spec.sensors[:MAX_SENSORS])
         return Status(
             version=1,
@@ -98,7 +98,7 @@ class Telemetry(Observer):
             host=socket.gethostname(),
             plant=self._plant_name[-200:],
             learner=self._learner_name,
-            clock="real" if run.clock else "virtual",
+            clock="real" if run.realtime else "virtual",
             rate_hz=run.spec.rate_hz,
             started=time.time(),
             target=run.target,
@@ -118,7 +118,7 @@ class Telemetry(Observer):
                 if len(readings)
                 else np.zeros(readings.shape[1])
             )
-            drawn = picture(run.spec, run.learner.policy(), self._axes, typical)
+            drawn = picture(run.spec, run.policy(), self._axes, typical)
             self._map = line([Map(len(run.episodes), **drawn)])
             self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
         except Exception as error:
@@ -127,7 +127,7 @@ class Telemetry(Observer):
 
     def _feed(self) -> None:
         sent_map, born, failed = b"", perf_counter(), False
-        beat_s = FAST_LOOP_BEAT_S if self._run.clock and self._run.spec.rate_hz > _FAST_HZ else _BEAT_S
+        beat_s = FAST_LOOP_BEAT_S if self._run.realtime and self._run.spec.rate_hz > _FAST_HZ else _BEAT_S
         while True:
             ending, drawn = self._ending, self._map
             try:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
-from epochq.controller.loop import Run
+from epochq.controller.observer import RunView
 from epochq.controller.plant import readings_of
 from epochq.telemetry import messages
 from epochq.telemetry.curve import LearningCurve
@@ -41,7 +41,7 @@ class Ration:
 class Reporter:
     """`swept` is for the loop's thread. The rest is for one other."""
 
-    def __init__(self, run: Run, status: Status, sample_hz: float) -> None:
+    def __init__(self, run: RunView, status: Status, sample_hz: float) -> None:
         self._run, self._status, self._ring = run, status, run.tick_ring()
         self._sample_hz, self._samples_due = sample_hz, 1.0
         self._names = readings_of(run.spec)[: messages.MAX_SENSORS]
@@ -92,7 +92,7 @@ class Reporter:
     def _vitals(self) -> Iterator[Message]:
         run, lateness, self._lateness = self._run, self._lateness, 0.0
         yield Timing(**vars(run.timing()), lateness_us=lateness * 1e6)
-        yield Health(_counters(run.plant.health), _counters(run.learner.health))
+        yield Health(*map(_counters, run.health()))
         if self._curve.episodes > self._curve_told:
             self._curve_told = self._curve.episodes
             yield self._curve.message()

@@ -59,7 +59,7 @@ def test_a_run_in_pieces_equals_the_run_in_one(tmp_path, plant, settings):
 
 def test_a_checkpoint_from_the_middle_of_a_sweep_resumes_exactly(tmp_path, monkeypatch):
     (tmp_path / "hall.txt").write_text("S" + "." * 39 + "\n" + ("." * 40 + "\n") * 38 + "." * 39 + "G\n")
-    monkeypatch.setattr("epochq.controller.loop._SECONDS_PER_PAUSE", 0)
+    monkeypatch.setattr("epochq.controller.sweeper._SECONDS_PER_PAUSE", 0)
     monkeypatch.setattr(recorder, "_VIRTUAL_CHECKPOINT_S", 0)
     monkeypatch.setattr(recorder, "_WORK_PER_SAVE", 0)
 

@@ -1,0 +1,98 @@
+"""What may watch a run, and what it gets to see."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from epochq.controller.errors import EpochqError
+from epochq.controller.learner import Outcome
+from epochq.controller.plant import Spec
+from epochq.controller.policy import Arrays, Policy
+from epochq.controller.ticks import TickRing
+from epochq.controller.timing import Timing
+
+Phase = Literal["opening", "resetting", "running", "stopped"]
+
+
+@dataclass(slots=True)
+class Episode:
+    steps: int
+    reward: float
+    outcome: Outcome
+    sweep_s: float = 0.0
+    """Time spent on the sweep that followed it."""
+
+
+class Health(NamedTuple):
+    """Counters worth showing."""
+
+    plant: Mapping[str, float]
+    learner: Mapping[str, float]
+
+
+class RunView(Protocol):
+    """A run, read-only. Any thread may use it, except for `policy` and `learning`."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    @property
+    def realtime(self) -> bool: ...
+
+    @property
+    def target(self) -> int:
+        """The number of episodes at which the run ends."""
+
+    @property
+    def phase(self) -> Phase: ...
+
+    @property
+    def episodes(self) -> Sequence[Episode]: ...
+
+    @property
+    def steps(self) -> int:
+        """Of the episode under way."""
+
+    @property
+    def resumable(self) -> bool:
+        """False while a checkpoint would not continue as the uninterrupted run does."""
+
+    def tick_ring(self) -> TickRing: ...
+
+    def timing(self) -> Timing: ...
+
+    def health(self) -> Health: ...
+
+    def random_state(self) -> Mapping[str, Any]:
+        """Of the plant's generator."""
+
+    def policy(self) -> Policy:
+        """Only from an observer's call, when the learner is at rest."""
+
+    def learning(self) -> Arrays:
+        """What the learner saves. Likewise."""
+
+    def finish(self) -> None:
+        """Start no further episode."""
+
+    def abort(self, reason: EpochqError) -> None:
+        """Stop the plant and end the run by raising `reason`."""
+
+
+class Observer:
+    """Watches a run. Every call comes from the loop's thread, and none from a real-time tick."""
+
+    def started(self, run: RunView) -> None:
+        """The plant has not been opened yet."""
+
+    def episode_ended(self, run: RunView) -> None:
+        """The plant is stopped and the learner is at rest. The reset waits for this call."""
+
+    def swept(self, run: RunView, reset_s: float, finished: bool) -> None:
+        """The last episode's `sweep_s` is final. The plant may be ready and waiting: take microseconds."""
+
+    def paused(self, run: RunView) -> None:
+        """A moment when slow work does no harm. A simulation has one at least every few thousand ticks."""
+
+    def finished(self, run: RunView, error: BaseException | None) -> None:
+        """The plant is stopped and closed. Called on every exit, if `started` returned."""
