@@ -40,13 +40,13 @@ def main() -> None:
     for name in COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"epochq.commands.{name}"), name))
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="epochq", standalone_mode=False)
+        status = app(None if sys.argv[1:] else ["--help"], prog_name="epochq", standalone_mode=False)
         output.finish()
     except typer.TyperException as error:
         _fail(error.format_message(), error.exit_code)
     except EpochqError as error:
         _fail(str(error), error.exit_status)
-    sys.exit(status)
+    sys.exit(status or 0)
 
 
 def _fail(message: str, status: int) -> NoReturn:

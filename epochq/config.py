@@ -14,8 +14,8 @@ from pydantic import Field
 
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Plant
-from epochq.controller.settings import Settings, parse
-from epochq.plants.continuous import Rig, load_rig, physics_named
+from epochq.controller.settings import Settings, parse, suggest
+from epochq.plants.continuous import NAMES, Rig, load_rig, physics_named
 from epochq.plants.loading import read_text
 from epochq.plants.merging import MAX_DEPTH, Patch, Table, merge, with_key
 
@@ -87,9 +87,9 @@ class Request:
 
     def name_of(self, table: str) -> str | None:
         name = self.table(table).get("name")
-        if name is None or isinstance(name, str):
+        if name is None or (isinstance(name, str) and name):
             return name
-        raise BadInput(f"{table}.name: must be text, not {name!r:.40}")
+        raise BadInput(f"{table}.name: must be text that names one, not {name!r:.40}")
 
     @property
     def label(self) -> str:
@@ -122,7 +122,10 @@ class Request:
                 stored=stored.get("task"),
             )
         elif tables.task:
-            raise BadInput(f"task: not used by {name or 'a plant given as an object'}")
+            plant_is = name or "a plant given as an object"
+            raise BadInput(
+                f"task: not used by {plant_is}, only by a continuous plant; {suggest(plant_is, NAMES)}"
+            )
         return Config(
             name=name,
             given=self.given,

@@ -97,7 +97,7 @@ async def _draw(fleet: Fleet, footer: str) -> None:
 async def _log(fleet: Fleet, as_json: bool) -> None:
     """A line whenever a run's state, stop or count of episodes has changed."""
     told, noted = set[tuple[object, ...]](), {CONNECTING}
-    while True:
+    while sys.stdout.writable():
         rows = fleet.rows()
         notes = [fleet.trouble or f"following {fleet.source}", *terminal.twin_warnings(rows)]
         for note in notes:

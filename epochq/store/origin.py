@@ -193,6 +193,10 @@ class Resumed(_Stored):
             for change in changes(old.settings[table], new.settings[table], f"{table}."):
                 log.info("%s", change)
         self._load(learner, new, exactly=True)
+        if old.reward_function and new.reward_function != old.reward_function and not self.flags.frozen:
+            log.warning(
+                "the file of task.reward has changed, and earlier episodes may have been paid otherwise"
+            )
         # A run that learns can be tried out frozen, and then go on learning.
         return new.model_copy(update={"frozen": old.frozen})
 

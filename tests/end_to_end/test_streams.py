@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from epochq import open_run
+from epochq import open_run, train
+from tests.broker import Broker
 from tests.cli import COMMAND, epochq
 
 
@@ -60,3 +61,13 @@ def test_a_wrong_option_is_one_line(tmp_path, arguments, cause):
     done = epochq(*arguments, cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2 and line.startswith("epochq: ") and cause in line
+
+
+def test_the_monitor_ends_when_nobody_reads_it(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with Broker() as broker:
+        train("maze", 1, settings={"telemetry.url": broker.url("bench")})
+        done = subprocess.run([*COMMAND, "monitor", broker.url(), "--json"], stdout=writer, timeout=60)
+    os.close(writer)
+    assert done.returncode == 0

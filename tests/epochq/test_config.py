@@ -22,6 +22,8 @@ from tests.parts import ROOT
         ("maze", {"task.reward": 1}, "task: not used by maze"),
         ("maze", {"link.url": "serial:x"}, "a link needs a task"),
         ("maze", {"a." * 50 + "b": 1}, "at most 8 parts"),
+        ("cartpol", {"task.max_steps": 9}, "did you mean cartpole"),
+        ("", {}, "plant.name: must be text that names one"),
         ("maez", {}, "no such plant or file; did you mean maze"),
         ("gone.txt", {}, "gone.txt: no such file"),
         ("gone.toml", {}, "gone.toml: no such file"),
