@@ -14,6 +14,7 @@ import tempfile
 import time
 import tty
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import epochq
 from benchmarks.links import child
@@ -26,7 +27,12 @@ from tests.stand import link_url
 
 LINKS = {"serial": "a pty", "mqtt": "MQTT"}
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL", "SIGSTOP")
-FAILURES = {"serial": (*SIGNALS, "pulled cable"), "mqtt": (*SIGNALS, "killed broker", "frozen broker")}
+# Over MQTT the host's will stops the device after SIGKILL, so only SIGSTOP shows its watchdog.
+SLOW = ("SIGKILL at 0.2 Hz", "SIGSTOP at 0.2 Hz")
+FAILURES = {
+    "serial": (*SIGNALS, *SLOW, "pulled cable"),
+    "mqtt": (*SIGNALS, *SLOW, "killed broker", "frozen broker"),
+}
 # No pole can pass these limits, so only the failure ends an episode.
 ENDLESS = {"learner.name": "q"} | {
     f"task.sensors.{name}.{key}": [-bound, bound]
@@ -37,10 +43,10 @@ POOR = [word for kind in ("loss", "corrupt", "repeat", "reorder") for word in (f
 MOST_EPISODES = 20
 
 
-def drive(url):
+def drive(rate_hz, url):
     logging.disable()
     with contextlib.suppress(EpochqError):
-        epochq.train("cartpole", episodes=1, link=url, settings=ENDLESS)
+        epochq.train("cartpole", episodes=1, link=url, settings=ENDLESS | {"loop.rate_hz": rate_hz})
 
 
 def relay(ends):
@@ -73,12 +79,13 @@ def one_try(failure, url, broker, rig):
     with contextlib.ExitStack() as stack:
         if failure == "pulled cable":
             url, wire = stack.enter_context(cable(url))
-        host = stack.enter_context(child(drive, url))
+        host = stack.enter_context(child(partial(drive, 0.2 if failure in SLOW else 50), url))
         time_of(rig, "armed")
-        time.sleep(random.uniform(0.03, 0.05))
+        # A slow loop is left for longer than the watchdog, so that it has had to feed it.
+        time.sleep(random.uniform(0.03, 0.05) + 0.2 * (failure in SLOW))
         began = time.time()
-        if failure in SIGNALS:
-            os.kill(host.pid, getattr(signal, failure))
+        if failure.startswith(SIGNALS):
+            os.kill(host.pid, getattr(signal, failure.split()[0]))
         elif failure == "pulled cable":
             wire.kill()
         elif failure == "killed broker":
@@ -153,9 +160,9 @@ def main():
     arguments = parser.parse_args()
     section(
         "Safety, and learning over a link",
-        f"The device is `epochq emulate cartpole`, at 50 Hz. Each failure is tried {arguments.tries} times, "
-        "at a random moment of an episode. Falls are counted until three 500-tick episodes in a row, in real "
-        "time.",
+        "The device is `epochq emulate cartpole`, at 50 Hz unless a row says otherwise. Each failure is "
+        f"tried {arguments.tries} times, at a random moment of an episode. Falls are counted until three "
+        "500-tick episodes in a row, in real time.",
     )
     with ProcessPoolExecutor(len(LINKS), multiprocessing.get_context("spawn")) as pool:
         if arguments.tries:

@@ -17,6 +17,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.report import row, section
+from epochq.drivers.device import RESETTING, RUNNING
 from epochq.drivers.faults import NO_FAULTS, Faults
 from epochq.drivers.links import make_link
 from epochq.plants.continuous import load_rig
@@ -49,6 +50,11 @@ class Rig(Emulator):
     """Counts the episodes that really moved it."""
 
     moving, driven = False, 0
+
+    @property
+    def may_move(self):
+        """A device that is only held is armed too, with its outputs off."""
+        return self.stand_in.device.state in (RESETTING, RUNNING)
 
     def _drive(self, values):
         self.driven += not self.moving
@@ -126,14 +132,14 @@ class Soak:
 
     async def becomes_safe(self):
         began = perf_counter()
-        await until(lambda: not self.rig.stand_in.device.armed, RECOVERY_S)
+        await until(lambda: not self.rig.may_move, RECOVERY_S)
         self.found.safe_s.append((perf_counter() - began, self.fault))
 
     async def outage(self, cuts_the_link=True):
         if cuts_the_link:
             await self.becomes_safe()
         await asyncio.sleep(self.rng.uniform(0, 3))
-        assert not (cuts_the_link and self.rig.stand_in.device.armed), "armed with no host"
+        assert not (cuts_the_link and self.rig.may_move), "armed with no host"
 
     @contextlib.contextmanager
     def impaired(self, inbound, outbound):

@@ -1,24 +1,34 @@
-"""The host's conversation with one device, over any link. Every wait has a deadline."""
+"""Who controls the device, and when it may move.
+
+    open -> hold -> (measure -> arm -> drive -> stop, and hold again)... -> leave
+
+A device is armed to move for one reset and one episode at a time, under a short watchdog. In between, on a
+link that other hosts can reach, it is *held*: armed but never commanded, so that its outputs stay off and
+nobody else can arm it. Nothing moves then, so that watchdog is long, and outlasts a blocked event loop.
+"""
 
 import asyncio
 import contextlib
-import secrets
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable
 from time import perf_counter
 from typing import Self
 
-from epochq.drivers import device, protocol
-from epochq.drivers.errors import BadLink, EmergencyStop, LinkError, Refused
+from epochq.drivers import device, protocol, timers
+from epochq.drivers.errors import EmergencyStop, LinkError, Refused
 from epochq.drivers.link import Link
 from epochq.drivers.protocol import Sample, Welcome
+from epochq.drivers.requester import CONNECT_S, Requester, tries
+from epochq.drivers.timing import FEEDS_PER_WATCHDOG, SHORTEST_WATCHDOG_S, usual, watchdog_for
 
-DEFAULT_WATCHDOG_S = device.DEFAULT_WATCHDOG_MS / 1000
-CONNECT_S = 4.0  # opening its port reboots an Uno, which takes up to two seconds
-
-_ARM_TRIES = 3
-_BETWEEN_EPISODES_S = 0.15
-_REMEMBERED = 4096
+_HOLD_WATCHDOG_S = 10.0
+_HOLD_POLL_S = 0.05
+_EAVESDROP_S = 0.15
+_LONGEST_STOP_S = 2.0
+_COURTESY_S = 0.5
+_ARM_TRIES = 10
+_FIRST_PROBES, _LATER_PROBES, _MOST_PROBES = 8, 3, 32
+_PROBING_S = 0.02
 _CAUSES = {
     device.BOOTED: "the device rebooted",
     device.STOPPED: "the device was stopped",
@@ -28,116 +38,80 @@ _CAUSES = {
 }
 
 
-class Conversation:
-    """`async with Conversation(link) as session` shakes hands, and stops the device on the way out."""
+class Conversation(Requester):
+    """`async with` opens it and leaves it. Without `watchdog_s`, `measure` fits one to the link."""
 
-    welcome: Welcome
-    """The newest handshake."""
-
-    def __init__(self, link: Link, watchdog_s: float = DEFAULT_WATCHDOG_S) -> None:
-        self.link, self.watchdog_s = link, watchdog_s
-        self.decoder = device.Decoder()
-        self.samples: deque[Sample] = deque(maxlen=256)
-        """Oldest first. None is a repeat, or older than one that came before it."""
-        self.round_trips: deque[float] = deque(maxlen=32)
-        """Of the latest samples, in seconds."""
-        self.asked = self.answered = self.discarded = 0
-        """Requests for a sample; samples accepted; replies dropped as repeated or overtaken."""
-        self.failure: LinkError | None = None
-        """Why this connection is of no more use, once it is not."""
-        self._round_trip_s = 0.1
-        self._sent_at = [0.0] * _REMEMBERED
-        self._host = self._number = self._heard = self._wanted = self._stamp = self._sensors = 0
-        self._waiter: asyncio.Future[None] | None = None
-        self._greeted = self._may_be_armed = False
-        self._newcomer = True
+    def __init__(self, link: Link, watchdog_s: float | None = None, connect_s: float = CONNECT_S) -> None:
+        super().__init__(link, connect_s)
+        self.watchdog_s = watchdog_s or SHORTEST_WATCHDOG_S
+        self._fits_watchdog = watchdog_s is None
+        self._probes: deque[float] = deque(maxlen=_MOST_PROBES)
+        self._armed_by: int | None = None
+        """Our host id when we armed the device to move, until it is seen to have stopped."""
+        self._stop_request: int | None = None
+        self._holds = False
+        self._keeper: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         await self.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        try:
+        with contextlib.suppress(LinkError):  # `leave` raises it
             await self.stop()
-        finally:
-            await self.close()
+        await self.leave()
 
-    async def open(self, timeout_s: float = CONNECT_S, *, try_bauds: bool = True) -> Welcome:
-        """Connect and shake hands, moving nothing. After a failure the link is closed."""
-        self._loop = asyncio.get_running_loop()
-        self._host, self._heard, self._greeted = secrets.randbits(32), self._number, False
-        self.failure, self._may_be_armed = None, False
-        self.decoder.noise = self.decoder.unfinished = b""
+    @property
+    def may_be_moving(self) -> bool:
+        return self._armed_by is not None
+
+    async def hold(self) -> None:
+        """See that the outputs are off, and keep other hosts out until `leave`."""
+        await self.stop_polling()
+        await self._take_hold()
+        self._start_polling()
+
+    async def while_held(self, waiting: Awaitable[None]) -> None:
+        """Await that, unless the device is latched or taken first."""
+        task = asyncio.ensure_future(waiting)
         try:
-            await self.link.open(self._received, self._lost, protocol.request(device.GONE, self._host, 0, 0))
-            if not await self._shake_hands(timeout_s):
-                raise await self._explain_silence(try_bauds)
-        except BaseException:
-            await self.close()
-            raise
-        return self.welcome
+            await asyncio.wait(filter(None, [task, self._keeper]), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+        await self.stop_polling()
+        await task
 
-    async def close(self) -> None:
-        self.failure = self.failure or LinkError(f"{self.link}: the link is closed")
-        await self.link.close()
+    async def stop_polling(self) -> None:
+        """Call before making requests of a held device. Raises if it was latched or taken meanwhile."""
+        keeper, self._keeper = self._keeper, None
+        if keeper:
+            keeper.cancel()
+            await asyncio.wait([keeper])
+            if not keeper.cancelled():
+                keeper.result()
 
-    async def hello(self) -> Welcome:
-        """Shake hands again."""
-        await self._insist(device.HELLO)
-        return self.welcome
-
-    async def probe(self, timeout_s: float) -> Sample | None:
-        """Ask for one sample, once. Works on a safe device too."""
-        return self.samples[-1] if await self.wait(self.send(device.POLL), timeout_s) else None
-
-    async def sample(self) -> Sample:
-        """A fresh sample, asking again until it comes. Feeds the watchdog."""
-        await self._insist(device.POLL)
-        return self.samples[-1]
+    async def measure(self, period_s: float) -> float:
+        """Return the usual round trip, and fit the watchdog to the link."""
+        await self.stop_polling()
+        fewest, until = _LATER_PROBES if self._probes else _FIRST_PROBES, perf_counter() + _PROBING_S
+        trips: list[float] = []
+        while len(trips) < fewest or (len(trips) < _MOST_PROBES and perf_counter() < until):
+            await self.sample()
+            trips.append(self._round_trip_s)
+        self._probes += trips
+        fitted_s = watchdog_for(self._probes, period_s)
+        # A little spare is kept, so that the figure does not change with every episode.
+        spare = fitted_s > SHORTEST_WATCHDOG_S and fitted_s < self.watchdog_s < 1.5 * fitted_s
+        if self._fits_watchdog and not spare:
+            self.watchdog_s = fitted_s
+        return usual(trips)
 
     async def arm(self) -> Sample:
-        """Take control. From now on, `sample` or `command` must be called well within `watchdog_s`."""
-        await self.stop()
-        for _ in range(_ARM_TRIES):
-            await self._await_vacancy()
-            self._may_be_armed = True
-            await self._insist(device.ARM, protocol.ticket(self.welcome, self.watchdog_s))
-            if self.samples[-1].state != device.SAFE:
-                self.require_armed(self.samples[-1])
-                self._newcomer = False
-                return self.samples[-1]
-        raise self._refusal(device.SAFE)
-
-    async def start_reset(self) -> Sample:
-        """Begin the device's own reset. It is over when a sample's state is RUNNING."""
-        await self._insist(device.RESET)
-        return self.samples[-1]
-
-    def command(self, values: Sequence[float]) -> int:
-        """Drive, in the order of `welcome.actuators`. Samples repeat the returned number as `applied`."""
-        return self.send(device.COMMAND, protocol.values(values))
-
-    async def stop(self) -> None:
-        """Make the device safe, if we armed it. Never raises: where this fails, the watchdog does it."""
-        if self._may_be_armed and asyncio.get_running_loop() is not self._loop:
-            self.send(device.STOP)  # from another thread, as our own is blocked: no reply would be read
-        elif self._may_be_armed:
-            with contextlib.suppress(LinkError):
-                await self._ask(device.STOP, b"", min(2 * self.watchdog_s, 2.0), self._retry_s() / 2)
-            self._may_be_armed = False
-
-    async def emergency_stop(self) -> None:
-        """Latch the device, whoever controls it."""
-        await self._insist(device.ESTOP)
-
-    async def release(self) -> None:
-        """Unlatch the device, leaving it safe."""
-        for _ in range(3):
-            if (await self.hello()).state != device.LATCHED:
-                return
-            await self._insist(device.RELEASE, protocol.ticket(self.welcome, 1.0))
-        if self.samples[-1].state == device.LATCHED:
-            raise EmergencyStop(f"{self.link}: the device's stop button is still down")
+        """Take control. From now on, a request must reach the device well within each `watchdog_s`."""
+        await self.stop_polling()
+        await self._claim(self.watchdog_s, to_move=True)
+        self.require_armed(sample := await self.sample())
+        return sample
 
     def require_armed(self, sample: Sample) -> None:
         """Raise, with the reason, unless the sample shows that we still control the device."""
@@ -146,153 +120,162 @@ class Conversation:
         if sample.state > device.RUNNING:
             raise self._refusal(sample.state)
 
-    def send(self, kind: int, body: bytes = b"", copies: int = 1) -> int:
-        """Send one request without waiting, and return its number. The device heeds one copy at most."""
-        self._number = number = self._number % 0xFFFF + 1
-        self._sent_at[number % _REMEMBERED] = perf_counter()
-        self.link.send(protocol.request(kind, self._host, number, self._stamp, body) * copies)
-        self.asked += kind != device.COMMAND and kind != device.HELLO
-        return number
+    def halt(self) -> None:
+        """Begin a `stop`, without waiting."""
+        if self._armed_by == self._host and self._stop_request is None:
+            self._stop_request = self.send(device.STOP)
+            if self._holds:  # on the STOP's heels, so that no other host gets in between
+                self.send(device.ARM, protocol.ticket(self.welcome, _HOLD_WATCHDOG_S))
 
-    def listen(self, number: int, timeout_s: float) -> None:
-        """Like `wait`, but blocking, for a reply that is due sooner than the event loop can time."""
-        deadline = perf_counter() + timeout_s
-        while timeout_s > 0 and self.link.listen(timeout_s) and device.newer(number, self._heard):
-            timeout_s = deadline - perf_counter()
+    async def stop(self) -> None:
+        """Turn the outputs off. Raises unless the device confirms that; its watchdog is then all there is."""
+        if not self.may_be_moving:
+            return
+        if asyncio.get_running_loop() is not self._loop:
+            self.send(device.STOP)  # from another thread, as our own is blocked: no reply would be read
+            return
+        await self._confirm_stop()
+        if self._holds:
+            with contextlib.suppress(LinkError, TimeoutError):  # the keeper tries again
+                async with asyncio.timeout(_COURTESY_S):
+                    await self._take_hold()
+            self._start_polling()
 
-    async def wait(self, number: int, timeout_s: float) -> bool:
-        """Wait for the reply to that request or a later one, and say whether it came."""
-        if not self.failure and device.newer(number, self._heard):
-            self._wanted, self._waiter = number, self._loop.create_future()
-            timer = self._loop.call_later(timeout_s, self._wake)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
-        if self.failure:
-            raise self.failure.with_traceback(None)
-        return not device.newer(number, self._heard)
-
-    def unanswered_s(self) -> float:
-        """How long ago the first request since the last answered one was sent."""
-        if self._heard == self._number:
-            return 0.0
-        return perf_counter() - self._sent_at[(self._heard % 0xFFFF + 1) % _REMEMBERED]
-
-    async def _shake_hands(self, timeout_s: float) -> bool:
-        rousing = asyncio.create_task(self.link.rouse())
+    async def leave(self) -> None:
+        """Let go of the device and close the link. Raises if the last `stop` was never confirmed."""
         try:
-            return await self._ask(device.HELLO, b"", timeout_s, 0.05)
+            with contextlib.suppress(LinkError):
+                await self.stop_polling()
+            with contextlib.suppress(LinkError):
+                if self._holds:
+                    await self._ask(device.STOP, b"", _COURTESY_S, self._retry_s())
         finally:
-            rousing.cancel()
-            await asyncio.wait([rousing])
+            self._holds = False
+            await self.close()
+        if self.may_be_moving:
+            raise self._unconfirmed()
 
-    async def _await_vacancy(self) -> None:
-        """Outwait an owner that has died. A living one is left alone, even between its episodes."""
+    async def emergency_stop(self) -> None:
+        """Latch the device, whoever controls it."""
+        if not await self._ask(device.ESTOP, b"", self._patience_s(), self._retry_s()) or (
+            self.latest.state != device.LATCHED
+        ):
+            raise LinkError(f"{self.link}: the device did not acknowledge the emergency stop; cut its power")
+
+    async def release(self) -> None:
+        """Unlatch the device, leaving it safe."""
+        for _ in range(3):
+            if (await self.hello()).state != device.LATCHED:
+                return
+            await self.request(device.RELEASE, protocol.ticket(self.welcome, self._patience_s()))
+        if (await self.hello()).state == device.LATCHED:
+            raise EmergencyStop(f"{self.link}: the device's stop button is still down")
+
+    async def _confirm_stop(self) -> None:
+        """Only STOP is repeated: any other request would feed the watchdog of a device that missed it."""
+        self.halt()
+        number, self._stop_request = self._stop_request, None
+        if number is None or self._armed_by != self._host:  # it knows us by an earlier connection's id
+            raise self._unconfirmed()
+        # A repeat would also undo the hold, so there the first reply is given longer.
+        retry_s = self._retry_s() / 2
+        wait_s = max(retry_s, min(self.watchdog_s / 3, 0.25)) if self._holds else retry_s
+        with contextlib.suppress(LinkError):
+            for _ in tries(min(self._patience_s(), _LONGEST_STOP_S), retry_s):
+                heard = await self.wait(number, wait_s)
+                answered = heard and not device.newer(number, self.latest.number)
+                if answered and self.latest.state not in (device.RESETTING, device.RUNNING):
+                    self._armed_by = None
+                    return
+                again, wait_s = self.send(device.STOP), retry_s
+                number = again if heard else number
+        raise self._unconfirmed()
+
+    async def _take_hold(self) -> None:
+        if self.link.shared:
+            await self._claim(_HOLD_WATCHDOG_S, to_move=False)
+            self._holds = True
+        else:
+            await self._await_vacancy()
+
+    def _start_polling(self) -> None:
+        if self._holds:
+            self._keeper = asyncio.create_task(self._keep_hold())
+
+    async def _keep_hold(self) -> None:
+        """Outlasts a rig that is switched off while it is put back, and a broker that restarts."""
+        while True:
+            await timers.sleep(max(_HOLD_POLL_S, self._round_trip_s))
+            try:
+                if self.failure:
+                    await self.reopen()
+                if (await self.sample()).state != device.ARMED:
+                    await self._take_hold()
+            except Refused:
+                raise
+            except LinkError:
+                pass
+
+    async def _claim(self, watchdog_s: float, *, to_move: bool) -> None:
+        for _ in range(_ARM_TRIES):
+            before = await self._await_vacancy()
+            held = before.state != device.SAFE
+            if held and not to_move:
+                return
+            if held:
+                self.send(device.STOP)  # only a new ARM can set another watchdog
+            self._armed_by = self._host if to_move else None
+            reply = await self.request(device.ARM, protocol.ticket(before, watchdog_s))
+            armed = reply.state == device.ARMED
+            # Had that STOP been lost, the device would be armed too, but with the hold's long watchdog.
+            if armed and (not self.link.shared or (await self.hello()).turn != before.turn):
+                return
+            self._armed_by = None
+        if held:
+            raise LinkError(f"{self.link}: the device does not acknowledge STOP")
+        raise LinkError(
+            f"{self.link}: the device would not arm; is the link slower than its "
+            f"{watchdog_s * 1000:.0f} ms watchdog? See link.watchdog_s"
+        )
+
+    async def _await_vacancy(self) -> Welcome:
+        """Until the device is safe, or held by us. An owner that has died is outwaited."""
+        if self._armed_by == self._host:
+            await self._confirm_stop()
         first = latest = await self.hello()
-        began = perf_counter()
-        while latest.state != device.LATCHED and (latest.turn == first.turn or latest.boot != first.boot):
+        began, overheard = perf_counter(), self.overheard
+        # A newcomer listens first, in case it has come upon the moment between another's STOP and ARM.
+        listen_s = _EAVESDROP_S if self.link.shared and not self._holds else 0.0
+        while latest.state != device.LATCHED:
             waited_s = perf_counter() - began
-            if latest.state == device.SAFE:
-                if not (self._newcomer and self.link.shared) or (await self.sample()).cause != device.STOPPED:
-                    return
-                if first.state != device.SAFE:
-                    break
-                if waited_s > _BETWEEN_EPISODES_S:
-                    return
-            elif waited_s > 2 * self.watchdog_s + 0.5:
+            if self.overheard != overheard or (latest.boot == first.boot and latest.turn != first.turn):
                 break
-            await asyncio.sleep(0.02)
+            if latest.state in (device.SAFE, device.ARMED) and waited_s >= listen_s:
+                self._armed_by = self._stop_request = None
+                return latest
+            if waited_s > max(_HOLD_WATCHDOG_S, self.watchdog_s) + _COURTESY_S:
+                break
+            await timers.sleep(0.02)
             latest = await self.hello()
-        raise self._refusal(device.LATCHED if latest.state == device.LATCHED else device.BUSY)
-
-    async def _ask(self, kind: int, body: bytes, timeout_s: float, retry_s: float) -> bool:
-        first = self.send(kind, body)
-        # Tries are counted rather than seconds, so that a host that stalled does not blame the device.
-        for _ in range(round(timeout_s / retry_s)):
-            if await self.wait(first, retry_s):
-                return True
-            self.send(kind, body)
-        return False
-
-    async def _insist(self, kind: int, body: bytes = b"") -> None:
-        if not await self._ask(kind, body, max(self.watchdog_s, 1.0), self._retry_s()):
-            raise LinkError(f"{self.link}: the device stopped answering")
+        raise self._refusal(latest.state)
 
     def _retry_s(self) -> float:
-        """Often enough to feed the watchdog, but not so often that requests pile up on a slow device."""
-        return min(self.watchdog_s / 5, max(0.005, 3 * self._round_trip_s), 1.0)
+        feed_s = self.watchdog_s / FEEDS_PER_WATCHDOG
+        return min(super()._retry_s(), feed_s) if self.may_be_moving else super()._retry_s()
 
-    def _received(self, data: bytes) -> None:
-        for message in self.decoder.feed(data):
-            kind, host, number = protocol.header.unpack_from(message)
-            if host != self._host or kind not in (device.SAMPLE, device.WELCOME):
-                continue
-            fresh = device.newer(number, self._heard) and not device.newer(number, self._number)
-            try:
-                if kind == device.WELCOME:
-                    self._greet(protocol.read_welcome(message, number), fresh)
-                elif fresh:
-                    self._keep(protocol.read_sample(message, number, self._sensors))
-            except BadLink as wrong:
-                self._fail(BadLink(f"{self.link}: {wrong}"))
-            if not fresh:
-                self.discarded += 1
-                continue
-            self._heard = number
-            if not device.newer(self._wanted, number):
-                self._wake()
+    def _patience_s(self) -> float:
+        return max(super()._patience_s(), min(self.watchdog_s, _HOLD_WATCHDOG_S))
 
-    def _greet(self, welcome: Welcome, fresh: bool) -> None:
-        if fresh:
-            self.welcome, self._greeted = welcome, True
-            self._stamp, self._sensors = welcome.time_us, len(welcome.sensors)
-        elif self._greeted and welcome.number == self.welcome.number and welcome.boot != self.welcome.boot:
-            raise BadLink("two devices answer; give each its own name")
-
-    def _keep(self, sample: Sample | None) -> None:
-        if sample is None:
-            raise BadLink(f"the device named {self._sensors} sensors, and sent another number of readings")
-        self._round_trip_s = perf_counter() - self._sent_at[sample.number % _REMEMBERED]
-        self.round_trips.append(self._round_trip_s)
-        self.samples.append(sample)
-        self._stamp = sample.time_us
-        self.answered += 1
-
-    def _lost(self, reason: str) -> None:
-        self._fail(LinkError(f"{self.link}: {reason}"))
-
-    def _fail(self, failure: LinkError) -> None:
-        self.failure = self.failure or failure
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def _refusal(self, state: int) -> LinkError:
+    def _refusal(self, state: int) -> Refused:
         if state == device.LATCHED:
             return EmergencyStop(
                 f"{self.link}: the emergency stop is latched; when all is clear, "
                 f"run `epochq estop --release --link {self.link}`"
             )
-        if state == device.BUSY:
-            return Refused(f"{self.link}: the device is armed by another controller")
-        return LinkError(
-            f"{self.link}: the device would not arm; is the link slower than its "
-            f"{self.watchdog_s * 1000:.0f} ms watchdog? See link.watchdog_s"
-        )
+        return Refused(f"{self.link}: the device is armed by another controller")
 
-    async def _explain_silence(self, try_bauds: bool) -> LinkError:
-        noise = self.decoder.unfinished or self.decoder.noise
-        for baud in self.link.other_bauds() if try_bauds else ():
-            if await self._ask(device.HELLO, b"", 0.1 + 600 / baud, 0.05):
-                return BadLink(
-                    f"{self.link}: wrong baud rate: the device answers at {baud}; set link.baud={baud}"
-                )
-        if noise:
-            return LinkError(
-                f"{self.link}: the device sends {noise[:24]!r}, which is not epochq's protocol; "
-                "is it a wrong baud rate (link.baud), or other firmware?"
-            )
-        return LinkError(f"{self.link}: the device does not answer; {self.link.silence}")
+    def _unconfirmed(self) -> LinkError:
+        return LinkError(
+            f"{self.link}: the device did not acknowledge STOP; its watchdog should have stopped it within "
+            f"{self.watchdog_s * 1000:.0f} ms, but check the machine"
+        )

@@ -1,11 +1,14 @@
 """A bad link, made to order: latency, jitter, and frames lost, corrupted, repeated or reordered."""
 
-import asyncio
 import random
+from collections import deque
 from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
 
 from epochq.drivers.device import MAX_FRAME
 from epochq.drivers.link import Received
+from epochq.drivers.timers import Alarm
 
 _LONGEST_HOLD_S = 0.05
 
@@ -34,6 +37,7 @@ class Channel:
         self._deliver, self._rng = deliver, rng
         self._unfinished = self._held = b""
         self._due = 0.0
+        self._on_the_way: deque[bytes] = deque()
 
     def send(self, data: bytes) -> None:
         faults, chance = self.faults, self._rng.random
@@ -51,7 +55,7 @@ class Channel:
             copies = bytes(wire) * (2 if chance() < faults.repeat else 1)
             if not self._held and chance() < faults.reorder:
                 self._held = copies
-                asyncio.get_running_loop().call_later(_LONGEST_HOLD_S, self._release, copies)
+                Alarm(perf_counter() + _LONGEST_HOLD_S, partial(self._release, copies))
             else:
                 self._delay(copies)
                 self._release(self._held)
@@ -64,8 +68,8 @@ class Channel:
     def _delay(self, data: bytes) -> None:
         delay = self.faults.latency_s + self._rng.uniform(0, self.faults.jitter_s)
         if delay:
-            loop = asyncio.get_running_loop()
-            self._due = max(self._due + 1e-6, loop.time() + delay)
-            loop.call_at(self._due, self._deliver, data)
+            self._due = max(self._due, perf_counter() + delay)
+            self._on_the_way.append(data)
+            Alarm(self._due, lambda: self._deliver(self._on_the_way.popleft()))
         else:
             self._deliver(data)

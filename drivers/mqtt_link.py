@@ -2,7 +2,7 @@
 
 import contextlib
 
-from epochq.drivers.broker import Address
+from epochq.drivers.broker import Address, parse_address
 from epochq.drivers.device import TO_DEVICE, TO_HOST
 from epochq.drivers.errors import BadLink
 from epochq.drivers.link import Link, Lost, Received
@@ -14,7 +14,7 @@ _LARGEST_PACKET = 4096
 class MqttLink(Link):
     shared = True
 
-    def __init__(self, address: Address, *, as_device: bool = False) -> None:
+    def __init__(self, address: Address, *, as_device: bool) -> None:
         if not address.name:
             raise BadLink(f"{address}: a link needs the device's name too, as {address}/NAME")
         self.address = address
@@ -50,3 +50,7 @@ class MqttLink(Link):
     async def close(self) -> None:
         self._client = None
         await self._connection.aclose()
+
+
+def mqtt_link(url: str, *, baud: int, as_device: bool) -> Link:
+    return MqttLink(parse_address(url), as_device=as_device)

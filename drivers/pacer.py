@@ -6,114 +6,120 @@ sample, which is used a fixed number of ticks later: the delay is constant, and 
 
 import math
 from collections import deque
-from collections.abc import Iterable
 from time import perf_counter
+from typing import Generic, TypeVar
 
 from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import LinkError
+from epochq.drivers.heartbeat import Heartbeat
 from epochq.drivers.protocol import Sample
+from epochq.drivers.timing import FEEDS_PER_WATCHDOG, TOLERANCE
 
-# Shares of a period.
-_QUICK = 0.4
-_PATIENCE = 0.8
-_TOLERANCE = 0.25
+Tag = TypeVar("Tag")
 
+_PATIENCE = 0.8  # of a period
 _LONGEST_BLOCK_S = 0.001
 _IDLE_US = 15_000
 _MIN_COMMANDS_IGNORED = 8
 
 
-def usual(round_trips: Iterable[float]) -> float:
-    """The round trip that three in four stay within."""
-    ordered = sorted(round_trips)
-    return ordered[(len(ordered) - 1) * 3 // 4]
-
-
-def lag_for(round_trip_s: float, period_s: float, last: int | None = None) -> int:
-    """How many ticks a sample waits before it is used. `last` is kept while it nearly fits."""
-
-    def lag(periods: float) -> int:
-        return 0 if periods <= _QUICK else max(1, math.ceil(periods - _TOLERANCE))
-
-    periods = round_trip_s / period_s
-    return last if last is not None and lag(periods / 1.2) <= last <= lag(periods * 1.2) else lag(periods)
-
-
-class Pacer:
+class Pacer(Generic[Tag]):
     """`start` is the sample that the episode begins from. A command's `tag` comes back as `applied`."""
 
     def __init__(
-        self, session: Conversation, start: Sample, period_s: float, round_trip_s: float, lag: int
+        self, conversation: Conversation, start: Sample, period_s: float, round_trip_s: float, lag: int
     ) -> None:
-        self.applied: int | None = None
+        self.applied: Tag | None = None
         """The tag of the command in force at the latest sample."""
         self.sound = False
         """The latest two samples are a period apart, and that command was in force between them."""
-        self._session, self._last, self._lag = session, start, lag
+        self._conversation, self._last, self._lag = conversation, start, lag
         self._period_us = period_s * 1e6
-        self._patience_s = _PATIENCE * period_s
-        self._listen_s = min(_LONGEST_BLOCK_S, self._patience_s)
-        self._retry_s = max(1.5 * round_trip_s, period_s / 20)
         # A device that still hears us stays armed until we give up. A quick link has many tries a tick, and
         # so can give up early enough to match the watchdog.
-        self._timeout_s = session.watchdog_s * (1.0 if lag else 0.8) + round_trip_s
-        self._onset_us = min((0 if lag else round_trip_s) + _TOLERANCE * period_s, period_s / 2) * 1e6
-        self._most_ignored = lag + max(_MIN_COMMANDS_IGNORED, math.ceil(session.watchdog_s / period_s))
+        self._timeout_s = conversation.watchdog_s * (1.0 if lag else 0.8) + round_trip_s
+        self._patience_s = min(_PATIENCE * period_s, self._timeout_s)
+        self._listen_s = min(_LONGEST_BLOCK_S, self._patience_s)
+        self._feed_s = max(1.5 * round_trip_s, conversation.watchdog_s / FEEDS_PER_WATCHDOG)
+        self._retry_s = min(max(1.5 * round_trip_s, period_s / 20), self._feed_s)
+        self._onset_us = min((0 if lag else round_trip_s) + TOLERANCE * period_s, period_s / 2) * 1e6
+        self._most_ignored = lag + max(_MIN_COMMANDS_IGNORED, math.ceil(conversation.watchdog_s / period_s))
         self._in_flight: deque[int] = deque(maxlen=lag)
-        self._commands: deque[tuple[int, int]] = deque()
-        self._misses, self._copies = 0, 1
-        session.samples.clear()
+        self._commands: deque[tuple[int, Tag]] = deque()
+        self._misses = self._tries = 0
+        self._copies = 1
+        heartbeat = Heartbeat(conversation, period_s, round_trip_s, self._timeout_s)
+        self._heartbeat = heartbeat if heartbeat.beats > 1 else None
+        self._tick: float | None = None
+        conversation.samples.clear()
+        if self._heartbeat:
+            self._heartbeat.follow(perf_counter())
 
-    def command(self, body: bytes, tag: int) -> None:
-        number = self._session.send(device.EXCHANGE if self._lag else device.COMMAND, body, self._copies)
+    def end(self) -> None:
+        """Stop feeding the watchdog."""
+        if self._heartbeat:
+            self._heartbeat.pause()
+
+    def command(self, body: bytes, tag: Tag) -> None:
+        number = self._conversation.send(device.EXCHANGE if self._lag else device.COMMAND, body, self._copies)
         self._in_flight.append(number)
         self._commands.append((number, tag))
+        if self._heartbeat and not self._heartbeat.failure:
+            self._heartbeat.follow(self._tick or perf_counter())
 
     async def sample(self) -> Sample | None:
         """This tick's sample, or None if it is missing. Raises `LinkError` once the device is lost."""
-        session = self._session
+        conversation = self._conversation
+        if heartbeat := self._heartbeat:
+            self._tick = perf_counter()
+            heartbeat.pause()
+            if heartbeat.failure:
+                raise heartbeat.failure
+            if not self._lag:
+                conversation.samples.clear()  # the heartbeat's, which are no tick's
         sample = await (self._due() if self._lag else self._polled())
         if sample is None:
-            # A host that stalled has not listened, so one miss is never enough.
+            # A host that stalled has not listened, so one try is never enough.
             self._misses += 1
-            if self._misses > 1 and session.unanswered_s() > self._timeout_s:
-                raise LinkError(f"{session.link}: no sample for {session.unanswered_s() * 1000:.0f} ms")
+            if (self._misses > 1 or self._tries > 2) and conversation.unanswered_s() > self._timeout_s:
+                raise conversation.silence()
             return None
         self._misses = 0
-        session.require_armed(sample)
+        conversation.require_armed(sample)
         self._assess(sample)
         if self._commands and not self._lag:
             self._copies = 2  # a command was lost, and a link this quick has room for each one twice
         if len(self._commands) > self._most_ignored:
-            raise LinkError(f"{session.link}: the device answers, but commands do not reach it in time")
+            raise LinkError(f"{conversation.link}: the device answers, but commands do not reach it in time")
         return sample
 
     async def _polled(self) -> Sample | None:
-        session, retry_s = self._session, self._retry_s
-        first = session.send(device.POLL)
+        conversation, retry_s = self._conversation, self._retry_s
+        first, self._tries = conversation.send(device.POLL), 1
         deadline = perf_counter() + self._patience_s
-        session.listen(first, self._listen_s)
-        while not await session.wait(first, min(retry_s, deadline - perf_counter())):
+        conversation.listen(first, self._listen_s)
+        while not await conversation.wait(first, min(retry_s, deadline - perf_counter())):
             if perf_counter() >= deadline:
                 break
-            session.send(device.POLL)
-            retry_s *= 1.25
-        sample = session.samples[-1] if session.samples else None
-        session.samples.clear()
+            conversation.send(device.POLL)
+            self._tries += 1
+            retry_s = min(1.25 * retry_s, self._feed_s)
+        sample = conversation.samples[-1] if conversation.samples else None
+        conversation.samples.clear()
         return sample
 
     async def _due(self) -> Sample | None:
-        session, sample = self._session, None
+        conversation, sample = self._conversation, None
         if len(self._in_flight) < self._lag:
             return None
         wanted = self._in_flight[0]
-        arrived = await session.wait(wanted, self._patience_s / 2)
+        arrived = await conversation.wait(wanted, self._patience_s / 2)
         # A second chance to feed the watchdog, but only once the line is idle: it may be nearly full.
-        if not arrived and not session.samples and (self._misses + 1) * self._period_us >= _IDLE_US:
-            session.send(device.POLL)
-        while session.samples and not device.newer(session.samples[0].number, wanted):
-            sample = session.samples.popleft()
+        if not arrived and not conversation.samples and (self._misses + 1) * self._period_us >= _IDLE_US:
+            conversation.send(device.POLL)
+        while conversation.samples and not device.newer(conversation.samples[0].number, wanted):
+            sample = conversation.samples.popleft()
         return sample
 
     def _assess(self, sample: Sample) -> None:
@@ -127,6 +133,6 @@ class Pacer:
         onset = (sample.since_us - last.time_us) & device.WRAP
         self.sound = (
             self.applied is not None
-            and abs(interval - self._period_us) <= _TOLERANCE * self._period_us
+            and abs(interval - self._period_us) <= TOLERANCE * self._period_us
             and (not changed or onset <= self._onset_us)
         )

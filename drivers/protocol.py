@@ -87,6 +87,12 @@ def read_welcome(message: bytes, number: int) -> Welcome:
     return Welcome(number, state, bool(flags & device.CAN_RESET), boot, turn, time_us, sensors, actuators)
 
 
+def is_for_the_owner(message: bytes) -> bool:
+    """Whether this is a sample for the host that has armed the device. All others are told BUSY."""
+    is_sample = message[0] == device.SAMPLE and len(message) > HEADER_BYTES
+    return is_sample and device.ARMED <= message[HEADER_BYTES] <= device.RUNNING
+
+
 def read_sample(message: bytes, number: int, sensors: int) -> Sample | None:
     """None unless the message holds exactly `sensors` readings."""
     if len(message) != _READINGS_AT + 4 * sensors:

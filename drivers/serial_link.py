@@ -8,9 +8,11 @@ import queue
 import select
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 import serial
 
+from epochq.drivers import timers
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Link, Lost, Received
 
@@ -133,7 +135,8 @@ class SerialLink(Link):
 
     def __init__(self, path: str, baud: int, *, threads: bool = False) -> None:
         self.path, self.baud = path, baud
-        self._threads = threads or os.name != "posix" or "://" in path
+        self.shared = "://" in path  # a port of this machine is locked while it is open
+        self._threads = threads or os.name != "posix" or self.shared
         self._port: serial.Serial | None = None
         self._pump: Descriptor | Threads | None = None
 
@@ -162,11 +165,11 @@ class SerialLink(Link):
         Silence would delay every other board, so the bootloader is told to start the sketch.
         """
         while True:
-            await asyncio.sleep(max(0.25, 3000 / self.baud))  # time for the longest reply
+            await timers.sleep(max(0.25, 3000 / self.baud))  # time for the longest reply
             try:
                 self._switch_to(_BOOTLOADER_BAUD)
                 self.send(_LEAVE_BOOTLOADER)
-                await asyncio.sleep(0.03)
+                await timers.sleep(0.03)
             finally:
                 self._switch_to(self.baud)
 
@@ -208,3 +211,15 @@ class SerialLink(Link):
         if code == errno.EISDIR or "Could not configure" in str(failure):
             return BadLink(f"{self}: not a serial port")
         return BadLink(f"{self}: cannot open the port at {self.baud} baud: {failure}")
+
+
+def serial_link(url: str, *, baud: int, as_device: bool) -> Link:
+    """A stand-in device's end is a new pty."""
+    path = url.partition(":")[2]
+    if path.startswith("~/"):
+        path = str(Path(path).expanduser())
+    if not as_device:
+        return SerialLink(path, baud)
+    from epochq.drivers.pty_link import PtyLink  # which Windows cannot import
+
+    return PtyLink(Path(path), baud)

@@ -5,7 +5,7 @@ import contextlib
 import random
 from collections.abc import Callable
 
-from epochq.drivers.device import LINK_LOST, Device
+from epochq.drivers.device import LINK_LOST, RESETTING, RUNNING, Device
 from epochq.drivers.errors import LinkError
 from epochq.drivers.faults import NO_FAULTS, Channel, Faults
 from epochq.drivers.link import Link
@@ -15,7 +15,7 @@ _RECONNECT_S = 0.1
 
 
 class StandIn:
-    """`changed` gets "ready" once the link is open, and then "armed" and "safe"."""
+    """`changed` gets "ready" once the link is open, then "armed" and "safe" as motion may begin, and ends."""
 
     def __init__(
         self,
@@ -78,6 +78,6 @@ class StandIn:
         self._down.set()
 
     def _report(self) -> None:
-        if self.device.armed != self._armed:
-            self._armed = self.device.armed
+        if self._armed != (self.device.state in (RESETTING, RUNNING)):  # a held device's outputs are off
+            self._armed = not self._armed
             self._changed("armed" if self._armed else "safe")

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from epochq.controller.settings import Settings as Settings
     from epochq.controller.tabular.table import TableLearner as TableLearner
     from epochq.controller.timing import Timing as Timing
+    from epochq.drivers.errors import BadLink as BadLink
+    from epochq.drivers.errors import LinkError as LinkError
+    from epochq.drivers.link import Link as Link
     from epochq.experiments.comparison import Comparison as Comparison
     from epochq.experiments.comparison import compare as compare
     from epochq.session import Result as Result
@@ -52,6 +55,8 @@ _HOMES = {
     "epochq.controller.policy": ["Policy", "TablePolicy"],
     "epochq.controller.settings": ["Settings"],
     "epochq.controller.tabular.table": ["TableLearner"],
+    "epochq.drivers.errors": ["BadLink", "LinkError"],
+    "epochq.drivers.link": ["Link"],
     "epochq.experiments.comparison": ["Comparison", "compare"],
     "epochq.session": ["Result"],
     "epochq.store.folder": ["open_run"],

@@ -1,21 +1,24 @@
 """Simulated physics as a device. It moves on its own clock, whether or not a host is listening."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
 import numpy as np
 
 from epochq.controller.errors import BadInput
-from epochq.drivers.device import Device
+from epochq.drivers.device import ARMED, Device
 from epochq.drivers.faults import NO_FAULTS, Faults
 from epochq.drivers.link import Link
 from epochq.drivers.stand_in import StandIn
 from epochq.plants.continuous import Rig
+from epochq.plants.lag import lagging
 
 
 class Emulator:
     """`await emulator.stand_in.serve()`. `changed` gets "ready", "armed" and "safe"."""
+
+    _values: Sequence[float]
+    _left_alone: bool
 
     def __init__(
         self,
@@ -31,14 +34,13 @@ class Emulator:
             raise BadInput(
                 "there is nothing to emulate: name a built-in continuous plant, or set plant.physics"
             )
-        self._rig, self._physics, self._changed, self._manual = rig, rig.physics, changed, manual
+        self._rig, self._physics, self._manual = rig, rig.physics, manual
         self._rng = np.random.default_rng(seed)
-        self._off = self._values = (0.0,) * len(rig.task.actuators)
-        self._on_the_way: deque[tuple[float, tuple[float, ...]]] = deque()
+        self._let_go()
         # After a longer gap nobody was reading, and catching up on all of it would delay the reply.
         self._longest_gap_s = max(1.0, 3 / rig.task.rate_hz)
         self._put_back()
-        self.stand_in = StandIn(self._boot(), link, self._report, faults, seed)
+        self.stand_in = StandIn(self._boot(), link, changed, faults, seed)
 
     def reboot(self) -> None:
         self.stand_in.device = self._boot()
@@ -53,11 +55,6 @@ class Emulator:
             reset=None if self._manual else self._reset,
         )
 
-    def _report(self, event: str) -> None:
-        if event == "armed":
-            self._put_back()  # as the person would have, before a manual reset
-        self._changed(event)
-
     def _put_back(self) -> None:
         self._physics.reset(self._rng)
         self._time = perf_counter()
@@ -69,29 +66,27 @@ class Emulator:
         return done
 
     def _read(self) -> Sequence[float]:
+        if self._left_alone and self.stand_in.device.state == ARMED:
+            self._left_alone = False
+            self._put_back()  # as the person would have, before a manual reset
         self._catch_up()
         return self._physics.read()
 
     def _drive(self, values: Sequence[float]) -> None:
-        self._on_the_way.append(
-            (perf_counter() + self._rig.options.delay / self._rig.task.rate_hz, tuple(values))
-        )
         self._catch_up()
+        self._values = values
 
     def _safe(self) -> None:
         self._catch_up()
-        self._on_the_way.clear()
-        self._values = self._off
+        self._let_go()
+
+    def _let_go(self) -> None:
+        task = self._rig.task
+        self._values = (0.0,) * len(task.actuators)
+        self._advance = lagging(self._physics, len(task.actuators), 1 / task.rate_hz)
+        self._left_alone = True
 
     def _catch_up(self) -> None:
-        now = perf_counter()
-        while self._on_the_way and self._on_the_way[0][0] <= now:
-            due, values = self._on_the_way.popleft()
-            self._advance_to(due)
-            self._values = values
-        self._advance_to(now)
-
-    def _advance_to(self, moment: float) -> None:
-        if moment > self._time:
-            self._physics.advance(self._values, min(moment - self._time, self._longest_gap_s))
-            self._time = moment
+        if (now := perf_counter()) > self._time:
+            self._advance(self._values, min(now - self._time, self._longest_gap_s))
+            self._time = now

@@ -1,21 +1,24 @@
 """A config's [link] table, and how a device's names and errors are matched to ours."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from epochq.controller.errors import BadInput, PlantFault
 from epochq.controller.settings import Settings, parse
-from epochq.drivers.conversation import CONNECT_S, DEFAULT_WATCHDOG_S
-from epochq.drivers.device import MAX_WATCHDOG_MS
+from epochq.drivers import protocol
+from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import DEFAULT_BAUD
-from epochq.drivers.protocol import Welcome
+from epochq.drivers.links import make_link
+from epochq.drivers.protocol import Sample, Welcome
+from epochq.drivers.requester import CONNECT_S
+from epochq.drivers.timing import LONGEST_WATCHDOG_S
 from epochq.plants.task import Task
 
-_MAX_WATCHDOG_S = MAX_WATCHDOG_MS / 1000
+_LARGEST_FLOAT = 3.4e38
 
 
 class LinkTable(Settings):
@@ -23,20 +26,14 @@ class LinkTable(Settings):
     baud: int = Field(DEFAULT_BAUD, ge=2400, le=12_000_000)
     reset: Literal["auto", "manual"] | None = None
     """Left out: automatic if the device has a reset of its own."""
-    watchdog_s: float | None = Field(None, ge=0.01, le=_MAX_WATCHDOG_S)
+    watchdog_s: float | None = Field(None, ge=0.01, le=LONGEST_WATCHDOG_S)
+    """Left out: fitted to the link."""
     reset_timeout_s: float = Field(30.0, gt=0)
     connect_s: float = Field(CONNECT_S, ge=0.1, le=50)
     reconnect_s: float = Field(20.0, ge=0)
 
-    def watchdog_for(self, period_s: float) -> float:
-        """100 ms, or three periods of a slow loop."""
-        watchdog_s = self.watchdog_s or min(max(DEFAULT_WATCHDOG_S, 3 * period_s), _MAX_WATCHDOG_S)
-        if watchdog_s < 2 * period_s:
-            raise BadInput(
-                f"link.watchdog_s: {watchdog_s:g} s would stop the device between ticks; "
-                f"at {1 / period_s:g} Hz it must be at least {2 * period_s:g}"
-            )
-        return watchdog_s
+    def conversation(self) -> Conversation:
+        return Conversation(make_link(self.url, self.baud), self.watchdog_s, self.connect_s)
 
 
 def link_table(values: Mapping[str, Any]) -> LinkTable:
@@ -45,23 +42,33 @@ def link_table(values: Mapping[str, Any]) -> LinkTable:
     return parse(LinkTable, values, "link")
 
 
-def wiring(task: Task, welcome: Welcome) -> tuple[list[int], list[tuple[float, ...]]]:
-    """Where each of the task's sensors is in a sample, and each action's values in the device's order.
+class Wiring:
+    """Between the task's order of sensors and actuators, and the device's. It may have spare sensors."""
 
-    A device may have sensors that the task does not use.
-    """
-    sensors = [sensor.name for sensor in task.sensors]
-    for what, ours, theirs, fit in (
-        ("sensors", sensors, welcome.sensors, set(sensors) <= set(welcome.sensors)),
-        ("actuators", task.actuators, welcome.actuators, set(task.actuators) == set(welcome.actuators)),
-    ):
-        if not fit:
-            raise BadInput(
-                f"the device's {what} ({', '.join(theirs)}) do not match the task's ({', '.join(ours)})"
-            )
-    order = [task.actuators.index(name) for name in welcome.actuators]
-    actions = [tuple(values[index] for index in order) for values in task.action_values]
-    return [welcome.sensors.index(name) for name in sensors], actions
+    def __init__(self, task: Task, welcome: Welcome) -> None:
+        sensors = [sensor.name for sensor in task.sensors]
+        for what, ours, theirs, fit in (
+            ("sensors", sensors, welcome.sensors, set(sensors) <= set(welcome.sensors)),
+            ("actuators", task.actuators, welcome.actuators, set(task.actuators) == set(welcome.actuators)),
+        ):
+            if not fit:
+                raise BadInput(
+                    f"the device's {what} ({', '.join(theirs)}) do not match the task's ({', '.join(ours)})"
+                )
+        if any(
+            abs(value) > _LARGEST_FLOAT
+            for row in (*task.action_values, *task.actuator_ranges)
+            for value in row
+        ):
+            raise BadInput("task: an actuator's value is too large for the 32-bit floats of a link")
+        self._columns = [welcome.sensors.index(name) for name in sensors]
+        self._order = [task.actuators.index(name) for name in welcome.actuators]
+
+    def readings(self, sample: Sample) -> list[float]:
+        return [sample.readings[column] for column in self._columns]
+
+    def command(self, values: Sequence[float]) -> bytes:
+        return protocol.values([values[index] for index in self._order])
 
 
 @contextlib.contextmanager

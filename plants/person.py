@@ -1,6 +1,7 @@
 """Waiting for the person at the rig, without blocking the event loop."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import select
@@ -11,27 +12,29 @@ from epochq.controller.errors import PlantFault
 log = logging.getLogger("epochq")
 
 _STDIN = 0
+_ENTER = b"\r" if sys.platform == "win32" else b"\n"
+_MOST_STALE_READS = 4096  # `yes` never runs dry
 
 
 async def press_enter(request: str) -> None:
-    """At a terminal, keys pressed before the request do not count: one of them could start a motor."""
-    if os.isatty(_STDIN):
-        while _key():
-            pass
+    """What was typed or piped before the request does not count: it could start a motor with no pause."""
+    for _ in range(_MOST_STALE_READS):
+        if not _typed():
+            break
     log.warning("%s", request)
-    while (key := _key()) not in (b"\n", b"\r" if sys.platform == "win32" else b"\n"):
-        if key == b"":
-            raise PlantFault("a manual reset waits for Enter, but standard input is closed")
-        await asyncio.sleep(0 if key else 0.01)
+    while _ENTER not in (keys := _typed()):
+        await asyncio.sleep(0 if keys else 0.01)
 
 
-def _key() -> bytes | None:
-    """The next byte of input: None if there is none yet, and empty if there never will be."""
+def _typed() -> bytes:
+    """Input that is waiting, if there is any."""
     if sys.platform == "win32":
         import msvcrt
 
-        return msvcrt.getch() if msvcrt.kbhit() else None
-    try:
-        return os.read(_STDIN, 1) if select.select([_STDIN], [], [], 0)[0] else None
-    except OSError:
-        return b""
+        return msvcrt.getch() if msvcrt.kbhit() else b""
+    with contextlib.suppress(OSError):
+        if not select.select([_STDIN], [], [], 0)[0]:
+            return b""
+        if keys := os.read(_STDIN, 1 << 16):
+            return keys
+    raise PlantFault("a manual reset waits for Enter, but standard input is closed")

@@ -3,7 +3,6 @@
 Every episode starts the same way, whatever ended the last: handshake, arm, reset, check the start state.
 """
 
-import asyncio
 import contextlib
 import logging
 import math
@@ -13,14 +12,14 @@ from time import perf_counter
 from typing import Any
 
 from epochq.controller.errors import BadInput, EpisodeFault, PlantFault
-from epochq.controller.plant import Observation, Plant, Step
-from epochq.drivers import device, protocol
+from epochq.controller.plant import Action, Observation, Plant, Step
+from epochq.drivers import device, timers
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, LinkError, Refused
-from epochq.drivers.links import make_link
-from epochq.drivers.pacer import Pacer, lag_for, usual
+from epochq.drivers.pacer import Pacer
 from epochq.drivers.protocol import Sample
-from epochq.plants.link_table import link_errors, link_table, wiring
+from epochq.drivers.timing import SHORTEST_WATCHDOG_S, lag_for
+from epochq.plants.link_table import Wiring, link_errors, link_table
 from epochq.plants.person import press_enter
 from epochq.plants.task import Task
 
@@ -28,9 +27,7 @@ log = logging.getLogger("epochq")
 
 _BAD_STARTS = 3
 _BROKEN_RESETS = 5
-_ROUND_TRIPS = 8
 _RESET_POLL_S = 0.005
-_LARGEST_FLOAT = 3.4e38
 
 
 class Robot(Plant):
@@ -41,174 +38,191 @@ class Robot(Plant):
     ) -> None:
         self.task, self.settings, self._ask = task, link_table(settings), ask
         self.spec = replace(task.spec, reset_timeout_s=None)
-        if any(abs(value) > _LARGEST_FLOAT for values in task.action_values for value in values):
-            raise BadInput("task.actions: a value is too large for the 32-bit floats of a link")
         with link_errors():
-            self.session = Conversation(make_link(self.settings.url, self.settings.baud))
-        self.health = self._health = _Health(self.session)
-        self._pacer: Pacer | None = None
+            self.conversation = self.settings.conversation()
+        self.health = self._health = _Health(self.conversation)
+        self._pacer: Pacer[Action] | None = None
         self._lag: int | None = None
-        self._step = Step(())
-        self._action = 0
-        self._holding = False
+        self._action: Action = 0
+        self._repeating = self._stop_failed = False
 
     async def open(self) -> None:
-        self.session.watchdog_s = self.settings.watchdog_for(self.context.period_s)
         with link_errors():
-            await self.session.open(self.settings.connect_s)
-        self._wire()
+            await self.conversation.open()
+            self._wire()
+            await self._measure()
+            await self.conversation.hold()
 
     async def reset(self) -> Observation:
-        await self.stop()
+        self._end_episode()
         problem, bad_starts, broken = None, 0, 0
         with link_errors():
             while True:
                 await self._reach()
-                if self._manual:
-                    reason = f"That is no start state: {problem}. " if problem else ""
-                    await self._ask(f"{reason}Put the rig back at its start and press Enter.")
                 try:
+                    await self.conversation.hold()
+                    if self._manual:
+                        reason = f"That is no start state: {problem}. " if problem else ""
+                        request = f"{reason}Put the rig back at its start and press Enter."
+                        await self.conversation.while_held(self._ask(request))
+                    round_trip_s = await self._measure()
                     start = await self._arm_and_reset()
                 except (BadLink, Refused):
                     raise
                 except LinkError as failure:
-                    await self.session.stop()
+                    await self.stop()
                     problem, broken = None, broken + 1
                     if broken == _BROKEN_RESETS:
                         raise PlantFault(f"{broken} resets in a row were cut short: {failure}") from None
                     log.warning("the reset was cut short, and starts again: %s", failure)
                     continue
-                readings = [start.readings[column] for column in self._columns]
+                readings = self._wiring.readings(start)
                 if not (problem := self.task.start_problem(readings)):
-                    self._begin(start, readings)
+                    self._begin(start, round_trip_s)
                     return readings
-                await self.session.stop()
+                await self.stop()
                 bad_starts += 1
                 if bad_starts == _BAD_STARTS and not self._manual:
                     raise PlantFault(f"{bad_starts} resets in a row ended outside the start state: {problem}")
 
-    def apply(self, action: int) -> None:
+    def apply(self, action: Action) -> None:
         if self._pacer is None:
             raise PlantFault("the robot was stepped after its episode ended; reset it first")
         # An action chosen without a new sample is not sent: the last one is repeated.
-        if not self._holding:
-            self._action = action
-        self._pacer.command(self._commands[self._action], self._action)
+        self._action = action = self._action if self._repeating else action
+        command = self._wiring.command(action) if isinstance(action, tuple) else self._commands[action]
+        self._pacer.command(command, action)
 
     async def observe(self) -> Step:
-        pacer, step = self._pacer, self._step
-        if pacer is None:
+        if (pacer := self._pacer) is None:
             raise PlantFault("the robot was observed after its episode ended; reset it first")
         try:
             sample = await pacer.sample()
         except LinkError as failure:
-            self._pacer = None
+            self._end_episode()
             raise (PlantFault if isinstance(failure, Refused) else EpisodeFault)(str(failure)) from None
-        self._holding = sample is None
+        step, self._repeating = self._step, sample is None
         if sample is None:
             self._health.counts["missing_samples"] += 1
             step.reward, step.stale = 0.0, True
             return step
-        readings = [sample.readings[column] for column in self._columns]
+        readings = self._wiring.readings(sample)
         if not math.isfinite(sum(readings)):
-            self._pacer = None
+            self._end_episode()
             raise EpisodeFault(f"a sensor failed: {self.task.hazard(readings)}")
         step.observation, step.applied, step.stale = readings, pacer.applied, not pacer.sound
         action = self._action if pacer.applied is None else pacer.applied
         step.reward, step.terminated = self.task.judge(readings, self.spec.command(action))
         if step.terminated:
-            self._pacer = None
-            self.session.send(device.STOP)  # before the learner has its turn
+            self._end_episode()  # before the learner has its turn
         return step
 
     async def stop(self) -> None:
-        self._pacer = None
-        await self.session.stop()
+        """If the device does not confirm it, the next `reset` waits until it is safe, or `close` raises."""
+        self._end_episode()
+        if self._stop_failed:
+            return
+        try:
+            await self.conversation.stop()
+        except LinkError as failure:
+            self._stop_failed = True
+            log.warning("%s", failure)
 
     async def close(self) -> None:
-        await self.session.close()
+        with link_errors():
+            await self.conversation.leave()
+
+    def _end_episode(self) -> None:
+        if self._pacer:
+            self._pacer.end()
+        self._pacer = None
+        self.conversation.halt()
 
     def _wire(self) -> None:
-        welcome = self.session.welcome
-        self._columns, actions = wiring(self.task, welcome)
-        self._commands = [protocol.values(values) for values in actions]
+        welcome = self.conversation.welcome
+        self._wiring = Wiring(self.task, welcome)
+        self._commands = [self._wiring.command(values) for values in self.task.action_values]
         if self.settings.reset == "auto" and not welcome.can_reset:
             raise BadInput('link.reset: is "auto", but the device has no reset of its own')
         self._manual = self.settings.reset == "manual" or not welcome.can_reset
 
     async def _reach(self) -> None:
         """Hear from the device, making the link again if need be."""
-        session, limit_s = self.session, self.settings.reconnect_s
+        conversation, limit_s = self.conversation, self.settings.reconnect_s
+        self._stop_failed = False
+        await conversation.stop_polling()
         with contextlib.suppress(LinkError):
-            await session.hello()
+            await conversation.hello()
             return self._wire()
-        log.warning("%s: the link is down; trying to make it again for %g s", session.link, limit_s)
+        log.warning("%s: the link is down; trying to make it again for %g s", conversation.link, limit_s)
         deadline = perf_counter() + limit_s
         while True:
-            await session.close()
             try:
-                await session.open(self.settings.connect_s, try_bauds=False)
+                await conversation.reopen()
                 break
             except LinkError as failure:
                 if perf_counter() > deadline:
                     raise PlantFault(f"the link did not come back in {limit_s:g} s: {failure}") from None
-            await asyncio.sleep(0.1)
-        self._health.counts["reconnects"] += 1
-        log.warning("%s: the link is back", session.link)
+            await timers.sleep(0.1)
+        log.warning("%s: the link is back", conversation.link)
         return self._wire()
 
+    async def _measure(self) -> float:
+        round_trip_s = await self.conversation.measure(self.context.period_s)
+        watchdog_s, counts = self.conversation.watchdog_s, self._health.counts
+        if counts["watchdog_ms"] != (watchdog_ms := round(watchdog_s * 1000)):
+            why = ", as the link is slow or jittery" * (watchdog_s > SHORTEST_WATCHDOG_S)
+            why = " (link.watchdog_s)" if self.settings.watchdog_s else why
+            log.info("if this host fails, the device's watchdog stops it in %d ms%s", watchdog_ms, why)
+        counts.update(watchdog_ms=watchdog_ms, round_trip_ms=round_trip_s * 1e3)
+        return round_trip_s
+
     async def _arm_and_reset(self) -> Sample:
-        session = self.session
-        session.round_trips.clear()
-        sample = await session.arm()
+        conversation = self.conversation
+        sample = await conversation.arm()
         self._wire()  # `arm` shook hands again, perhaps with new firmware
-        while len(session.round_trips) < (_ROUND_TRIPS if self._lag is None else 2):
-            session.require_armed(sample := await session.sample())
-        if self._manual:
-            return sample
         deadline = perf_counter() + self.settings.reset_timeout_s
-        while sample.state != device.RUNNING:
+        while not self._manual and sample.state != device.RUNNING:
             if perf_counter() > deadline:
-                await session.stop()
+                await self.stop()
                 limit = f"{self.settings.reset_timeout_s:g} s (link.reset_timeout_s)"
-                raise PlantFault(f"{session.link}: the reset timed out after {limit}")
+                raise PlantFault(f"{conversation.link}: the reset timed out after {limit}")
             if sample.state == device.ARMED:
-                sample = await session.start_reset()
+                sample = await conversation.request(device.RESET)
             else:
-                await asyncio.sleep(_RESET_POLL_S)
-                sample = await session.sample()
-            session.require_armed(sample)
+                await timers.sleep(_RESET_POLL_S)
+                sample = await conversation.sample()
+            conversation.require_armed(sample)
         return sample
 
-    def _begin(self, start: Sample, readings: list[float]) -> None:
-        round_trip_s, period_s = usual(self.session.round_trips), self.context.period_s
-        lag = lag_for(round_trip_s, period_s, self._lag)
+    def _begin(self, start: Sample, round_trip_s: float) -> None:
+        lag = lag_for(round_trip_s, self.context.period_s, self._lag)
         if lag and self._lag is None:
             log.info(
                 "the link's round trip is %.1f ms, so actions are %d tick(s) late", round_trip_s * 1e3, lag
             )
-        self._lag = lag
-        self._health.counts.update(round_trip_ms=round_trip_s * 1e3, lag_ticks=lag)
-        self._pacer = Pacer(self.session, start, period_s, round_trip_s, lag)
-        self._step, self._holding = Step(readings), False
+        self._lag = self._health.counts["lag_ticks"] = lag
+        self._pacer = Pacer(self.conversation, start, self.context.period_s, round_trip_s, lag)
+        self._step, self._repeating = Step(self._wiring.readings(start)), False
 
 
 class _Health(Mapping[str, float]):
-    """Reads the session's counters when asked, so that a tick need not copy them."""
+    """Reads the conversation's counters when asked, so that a tick need not copy them."""
 
-    def __init__(self, session: Conversation) -> None:
+    def __init__(self, conversation: Conversation) -> None:
         self.counts: dict[str, float] = dict.fromkeys(
-            ("missing_samples", "reconnects", "round_trip_ms", "lag_ticks"), 0
+            ("missing_samples", "round_trip_ms", "lag_ticks", "watchdog_ms"), 0
         )
-        self._session = session
+        self._conversation = conversation
 
     def _all(self) -> dict[str, float]:
-        session = self._session
+        conversation = self._conversation
         return self.counts | {
-            "requests": session.asked,
-            "unanswered": session.asked - session.answered,
-            "corrupt_frames": session.decoder.rejected,
-            "old_frames": session.discarded,
+            "reconnects": max(conversation.connections - 1, 0),
+            "requests": conversation.asked,
+            "unanswered": conversation.asked - conversation.answered,
+            "corrupt_frames": conversation.decoder.rejected,
+            "old_frames": conversation.discarded,
         }
 
     def __getitem__(self, key: str) -> float:

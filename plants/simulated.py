@@ -1,12 +1,12 @@
 """A task joined to simulated physics."""
 
 import asyncio
-from collections import deque
 from dataclasses import replace
 
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Action, Observation, Simulation, Step
 from epochq.plants.continuous import Rig
+from epochq.plants.lag import lagging
 
 
 class SimulatedPlant(Simulation):
@@ -27,17 +27,13 @@ class SimulatedPlant(Simulation):
 
     def start(self) -> Observation:
         self._dt = 1 / self.spec.rate_hz
-        self._on_the_way = deque([(0.0,) * len(self.rig.task.actuators)] * self.rig.options.delay)
+        self._advance = lagging(self.physics, len(self.rig.task.actuators), self._dt)
         self.physics.reset(self.context.rng)
         return self.physics.read()
 
     def step(self, action: Action) -> Step:
-        physics, step = self.physics, self._step
-        values = asked = action if isinstance(action, tuple) else self._values[action]
-        if self._on_the_way:
-            self._on_the_way.append(values)
-            values = self._on_the_way.popleft()
-        physics.advance(values, self._dt)
-        step.observation = readings = physics.read()
-        step.reward, step.terminated = self._judge(readings, asked)
+        step, values = self._step, action if isinstance(action, tuple) else self._values[action]
+        self._advance(values, self._dt)
+        step.observation = readings = self.physics.read()
+        step.reward, step.terminated = self._judge(readings, values)
         return step

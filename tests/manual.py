@@ -74,7 +74,11 @@ class Reader(contextlib.ExitStack):
     def _config(self, path):
         tables = tomllib.loads(path.read_text("utf-8"))
         if "project" in tables:
-            assert tables["project"]["entry-points"].keys() <= {"epochq.learners", "epochq.plants"}
+            assert tables["project"]["entry-points"].keys() <= {
+                "epochq.learners",
+                "epochq.links",
+                "epochq.plants",
+            }
         elif "plant" in tables:
             self._command(["epochq", "run", str(path)])
         else:

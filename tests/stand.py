@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 import time
 
 from epochq.drivers.device import Device
@@ -49,6 +50,10 @@ class Stand:
     def impair(self, *, inbound=NO_FAULTS, outbound=NO_FAULTS):
         self.stand_in.inbound.faults, self.stand_in.outbound.faults = inbound, outbound
 
+    def lose(self, kind, most=math.inf):
+        """Drop that many requests of one kind. Returns the list that collects them."""
+        return lose(self.device, kind, most)
+
     async def __aenter__(self):
         self.events.clear()
         self._serving = asyncio.create_task(self.stand_in.serve())
@@ -78,6 +83,19 @@ class Stand:
         self.motor = 0.125
         self.resets += seconds >= self.reset_s
         return seconds >= self.reset_s
+
+
+def lose(device, kind, most=math.inf):
+    lost, answer = [], device._answer
+
+    def answer_the_rest(message):
+        if message[0] != kind or len(lost) >= most:
+            return answer(message)
+        lost.append(message)
+        return b""
+
+    device._answer = answer_the_rest
+    return lost
 
 
 async def until(condition, timeout_s=30):

@@ -1,16 +1,15 @@
 """From what a device says and how its link measures, to the likely causes of trouble."""
 
-import math
 from dataclasses import dataclass, field
 
-from epochq.bringup.measure import Measurement, measure
+from epochq.bringup.measure import Measurement, finite, measure
 from epochq.bringup.ports import latency_note
 from epochq.drivers import device
-from epochq.drivers.conversation import Conversation
-from epochq.drivers.links import make_link
-from epochq.drivers.pacer import lag_for
+from epochq.drivers.errors import LinkError
+from epochq.drivers.mqtt_link import MqttLink
 from epochq.drivers.serial_link import SerialLink
-from epochq.plants.link_table import LinkTable, wiring
+from epochq.drivers.timing import lag_for
+from epochq.plants.link_table import LinkTable, Wiring
 from epochq.plants.task import Task
 
 _BITS_PER_BYTE = 10
@@ -35,34 +34,33 @@ class Diagnosis:
 
 
 async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis:
-    session = Conversation(make_link(table.url, table.baud))
-    welcome = await session.open(table.connect_s)
-    try:
-        columns = wiring(task, welcome)[0] if task else []
-        readings = (await session.sample()).readings
-        shown = {
-            name: r if math.isfinite(r) else None for name, r in zip(welcome.sensors, readings, strict=True)
-        }
-        found = Diagnosis(str(session.link), shown, welcome.actuators, welcome.can_reset)
+    async with table.conversation() as conversation:
+        welcome, link = conversation.welcome, conversation.link
+        wiring = task and Wiring(task, welcome)
+        sample = await conversation.sample()
+        shown = dict(zip(welcome.sensors, map(finite, sample.readings), strict=True))
+        found = Diagnosis(str(link), shown, welcome.actuators, welcome.can_reset)
         if welcome.state == device.BUSY:
             found.problems.append("another controller has armed the device, so its link was not loaded")
             return found
-        found.measured = measured = await measure(session, seconds, task.rate_hz if task else None)
-    finally:
-        await session.close()
+        found.measured = measured = await measure(conversation, seconds, task.rate_hz if task else None)
+        try:
+            await conversation.request(device.STOP)  # which changes nothing on a device that is not ours
+        except LinkError:
+            found.problems.append("the device does not acknowledge STOP")
 
     if welcome.state == device.LATCHED:
         found.problems.append(f"the emergency stop is latched; `epochq estop --release --link {found.link}`")
-    if session.welcome.boot != welcome.boot:
+    if conversation.welcome.boot != welcome.boot:
         found.problems.append("the device rebooted during the test; check its power supply")
-    used = [welcome.sensors[column] for column in columns] or welcome.sensors
+    used = [sensor.name for sensor in task.sensors] if task else welcome.sensors
     found.problems += [f"sensor {name} gives no number" for name in used if shown[name] is None]
-    if task:
-        _check_task(found, measured, task, [readings[column] for column in columns])
-    _explain_loss(found, measured, session.decoder.noise)
-    if isinstance(session.link, SerialLink):
-        _explain_serial(found, measured, session.link, task.rate_hz if task else 0.0)
-    else:
+    if task and wiring:
+        _check_task(found, measured, task, wiring.readings(sample))
+    _explain_loss(found, measured, conversation.decoder.noise)
+    if isinstance(link, SerialLink):
+        _explain_serial(found, measured, link, task.rate_hz if task else 0.0)
+    elif isinstance(link, MqttLink):
         _explain_mqtt(found, measured)
     return found
 

@@ -1,17 +1,20 @@
 """Drives one action for a moment. The device's own reset is not used: it may rest on the signs in doubt."""
 
-import asyncio
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+from epochq.bringup.measure import finite
+from epochq.controller.errors import BadInput
 from epochq.controller.plant import Sensor
-from epochq.drivers import device, protocol
+from epochq.controller.settings import suggest
+from epochq.drivers import device, timers
 from epochq.drivers.conversation import Conversation
-from epochq.drivers.errors import LinkError
 from epochq.drivers.protocol import Sample
-from epochq.plants.link_table import wiring
+from epochq.drivers.timing import FEEDS_PER_WATCHDOG
+from epochq.plants.link_table import Wiring
 from epochq.plants.task import Task
 
 _CHECK_S = 0.01
@@ -39,37 +42,68 @@ class Jog:
         return change is not None and abs(change) > (self.at_rest[sensor] or 0.0)
 
 
-async def jog_action(session: Conversation, task: Task, action: int, seconds: float) -> Jog:
-    """However this ends, the device has been told to stop."""
+def chosen_actions(task: Task, names: Sequence[str]) -> list[tuple[str, tuple[float, ...]]]:
+    """With no names: each declared action, or each actuator alone at each end of its range."""
+    known = dict(zip(task.action_names, task.action_values, strict=True))
+    if not task.actuator_ranges:
+        usual = list(known)
+    else:
+        ends = {
+            f"{actuator}_{end}": _alone(task, actuator, value)
+            for actuator, bounds in zip(task.actuators, task.actuator_ranges, strict=True)
+            for end, value in zip(("low", "high"), bounds, strict=True)
+        }
+        known, usual = known | ends, [name for name, values in ends.items() if any(values)]
+    return [(name, known.get(name) or _spelt_out(task, name, usual)) for name in names or usual]
+
+
+def _spelt_out(task: Task, text: str, known: Sequence[str]) -> tuple[float, ...]:
+    actuator, equals, number = (part.strip() for part in text.partition("="))
+    if not (equals and task.actuator_ranges):
+        raise BadInput(f"--action: the task has no {text}; {suggest(text, known)}")
+    if actuator not in task.actuators:
+        raise BadInput(f"--action: the task has no actuator {actuator}; {suggest(actuator, task.actuators)}")
+    low, high = task.actuator_ranges[task.actuators.index(actuator)]
+    with contextlib.suppress(ValueError):
+        if low <= float(number) <= high:
+            return _alone(task, actuator, float(number))
+    raise BadInput(f"--action: {actuator} takes a number from {low:g} to {high:g}, not {number!r}")
+
+
+def _alone(task: Task, actuator: str, value: float) -> tuple[float, ...]:
+    """The others are as near to 0 as their ranges allow."""
+    ranges = zip(task.actuators, task.actuator_ranges, strict=True)
+    return tuple(value if name == actuator else min(max(0.0, low), high) for name, (low, high) in ranges)
+
+
+async def jog_action(
+    conversation: Conversation, task: Task, name: str, values: Sequence[float], seconds: float
+) -> Jog:
+    """However this ends, the device has confirmed a stop, or the error says that it has not."""
+    round_trip_s = await conversation.measure(math.inf)
+    period_s = min(max(_CHECK_S, round_trip_s), conversation.watchdog_s / FEEDS_PER_WATCHDOG)
     try:
-        await session.arm()
-        columns, actions = wiring(task, session.welcome)
-
-        def readings(sample: Sample) -> list[float]:
-            return [sample.readings[column] for column in columns]
-
-        resting = [readings(sample) for sample in await _rest(session, min(seconds, _LONGEST_REST_S))]
-        before = resting[-1]
-        body, driven_s = protocol.values(actions[action]), 0.0
-        round_trip_s = session.round_trips[-1]
-        period_s = min(max(_CHECK_S, round_trip_s), session.watchdog_s / 3)
+        await conversation.arm()
+        wiring = Wiring(task, conversation.welcome)
+        resting = list(map(wiring.readings, await _rest(conversation, min(seconds, _LONGEST_REST_S))))
+        before, driven_s = resting[-1], 0.0
         hazard, began = task.hazard(before), perf_counter()
-        session.samples.clear()
+        conversation.samples.clear()
         while not hazard and driven_s < seconds:
-            session.send(device.EXCHANGE, body)
-            await asyncio.sleep(min(period_s, seconds - driven_s))
+            conversation.send(device.EXCHANGE, wiring.command(values))
+            await timers.sleep(min(period_s, seconds - driven_s))
             driven_s = perf_counter() - began
-            while session.samples and not hazard:
-                session.require_armed(sample := session.samples.popleft())
-                hazard = task.hazard(readings(sample))
-            if session.unanswered_s() > session.watchdog_s + round_trip_s:
-                raise session.failure or LinkError(f"{session.link}: the device stopped answering")
+            while conversation.samples and not hazard:
+                conversation.require_armed(sample := conversation.samples.popleft())
+                hazard = task.hazard(wiring.readings(sample))
+            if conversation.unanswered_s() > conversation.watchdog_s + round_trip_s:
+                raise conversation.silence()
     finally:
-        await session.stop()
-    after = readings(await session.sample())
+        await conversation.stop()
+    after = wiring.readings(conversation.latest)
     return Jog(
-        task.action_names[action],
-        dict(zip(task.actuators, task.action_values[action], strict=True)),
+        name,
+        dict(zip(task.actuators, values, strict=True)),
         driven_s,
         _named(task, before),
         _named(task, after),
@@ -79,14 +113,14 @@ async def jog_action(session: Conversation, task: Task, action: int, seconds: fl
     )
 
 
-async def _rest(session: Conversation, seconds: float) -> list[Sample]:
+async def _rest(conversation: Conversation, seconds: float) -> list[Sample]:
     samples, until = [], perf_counter() + seconds
     while True:
-        session.require_armed(sample := await session.sample())
+        conversation.require_armed(sample := await conversation.sample())
         samples.append(sample)
         if perf_counter() >= until:
             return samples
-        await asyncio.sleep(min(_CHECK_S, session.watchdog_s / 3))
+        await timers.sleep(min(_CHECK_S, conversation.watchdog_s / FEEDS_PER_WATCHDOG))
 
 
 def _spread(sensor: Sensor, values: Sequence[float]) -> float:
@@ -100,4 +134,4 @@ def _change(sensor: Sensor, old: float, new: float) -> float:
 
 
 def _named(task: Task, numbers: Sequence[float]) -> dict[str, float | None]:
-    return {s.name: n if math.isfinite(n) else None for s, n in zip(task.sensors, numbers, strict=True)}
+    return {s.name: finite(n) for s, n in zip(task.sensors, numbers, strict=True)}

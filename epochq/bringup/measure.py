@@ -1,16 +1,15 @@
 """Times a link, with traffic like a run's. The device is never armed, so nothing moves."""
 
-import asyncio
 import math
 import statistics
 from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
 
-from epochq.drivers import device
+from epochq.drivers import device, timers
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import LinkError
-from epochq.drivers.pacer import lag_for, usual
+from epochq.drivers.timing import lag_for, usual
 
 MAX_LAG = 3
 """The most ticks of delay that the learner finds by itself."""
@@ -36,23 +35,29 @@ class Measurement:
     """The highest rate that was tried and held, or 0."""
     lag_ticks: int
     """How late actions are at that rate."""
+    watchdog_ms: int
+    """What a run would set."""
 
 
-async def measure(session: Conversation, seconds: float, wanted_hz: float | None = None) -> Measurement:
+def finite(reading: float) -> float | None:
+    """JSON has no NaN."""
+    return reading if math.isfinite(reading) else None
+
+
+async def measure(conversation: Conversation, seconds: float, wanted_hz: float | None = None) -> Measurement:
     """`seconds` is spent on round trips. `wanted_hz` is tried as well as the round rates."""
-    session.round_trips = deque()
-    for _ in range(3):
-        await session.sample()
-    patience_s = 3 * min(await _collect(session)) + 0.005
-    rejected = session.decoder.rejected
-    trips, requests = await _round_trips(session, seconds, patience_s)
-    damaged, loss = session.decoder.rejected - rejected, 1 - len(trips) / requests
-    behind, _ = await _round_trips(session, 0.0, patience_s + 0.1, after_command=True)
+    conversation.round_trips = deque()
+    await conversation.measure(1 / wanted_hz if wanted_hz else math.inf)
+    patience_s = 3 * min(await _collect(conversation)) + 0.005
+    rejected = conversation.decoder.rejected
+    trips, requests = await _round_trips(conversation, seconds, patience_s)
+    damaged, loss = conversation.decoder.rejected - rejected, 1 - len(trips) / requests
+    behind, _ = await _round_trips(conversation, 0.0, patience_s + 0.1, after_command=True)
     held_hz, lag = 0.0, 0
     for rate_hz in sorted({*_RATES_HZ, max(wanted_hz or 1, 1)}, reverse=True):
         if lag_for(usual(trips), 1 / rate_hz) > MAX_LAG:
             continue
-        paced, periods = await _paced(session, rate_hz)
+        paced, periods = await _paced(conversation, rate_hz)
         # What the idle link loses is not the rate's fault, and both figures are small samples.
         chance = 3 * math.sqrt(loss * (1 - loss) * (1 / periods + 1 / requests))
         kept_up = paced and len(paced) / periods >= 1 - loss - chance - _SHORTFALL
@@ -62,40 +67,42 @@ async def measure(session: Conversation, seconds: float, wanted_hz: float | None
     trips.sort()
     spread = {"p50": statistics.median(trips), "p99": trips[int(0.99 * len(trips))], "max": trips[-1]}
     spread_ms = {name: 1000 * value for name, value in spread.items()}
-    return Measurement(requests, loss, damaged, spread_ms, 1000 * statistics.median(behind), held_hz, lag)
+    behind_ms, watchdog_ms = 1000 * statistics.median(behind), round(1000 * conversation.watchdog_s)
+    return Measurement(requests, loss, damaged, spread_ms, behind_ms, held_hz, lag, watchdog_ms)
 
 
 async def _round_trips(
-    session: Conversation, seconds: float, patience_s: float, *, after_command: bool = False
+    conversation: Conversation, seconds: float, patience_s: float, *, after_command: bool = False
 ) -> tuple[list[float], int]:
     deadline, sent = perf_counter() + seconds, 0
-    while len(session.round_trips) < _FEWEST or perf_counter() < deadline:
+    while len(conversation.round_trips) < _FEWEST or perf_counter() < deadline:
         if after_command:
-            session.send(_IGNORED_KIND, _padding(session))
+            conversation.send(_IGNORED_KIND, _padding(conversation))
         sent += 1
-        if not await session.probe(patience_s) and session.unanswered_s() > 2 + 10 * patience_s:
-            raise LinkError(f"{session.link}: the device stopped answering")
-    return await _collect(session), sent
+        answered = await conversation.wait(conversation.send(device.POLL), patience_s)
+        if not answered and conversation.unanswered_s() > 2 + 10 * patience_s:
+            raise LinkError(f"{conversation.link}: the device stopped answering")
+    return await _collect(conversation), sent
 
 
-async def _paced(session: Conversation, rate_hz: float) -> tuple[list[float], float]:
+async def _paced(conversation: Conversation, rate_hz: float) -> tuple[list[float], float]:
     """The round trips, and how many periods passed: more than were asked for, if this machine fell behind."""
     began = due = perf_counter()
     for _ in range(max(_FEWEST // 2, round(_TRIAL_S * rate_hz))):
-        await asyncio.sleep(due - perf_counter())
-        session.send(device.POLL, _padding(session))
+        await timers.sleep(due - perf_counter())
+        conversation.send(device.POLL, _padding(conversation))
         due = max(due + 1 / rate_hz, perf_counter() - 0.002)  # no burst after a stall
-    return await _collect(session), (due - began) * rate_hz
+    return await _collect(conversation), (due - began) * rate_hz
 
 
-async def _collect(session: Conversation) -> list[float]:
+async def _collect(conversation: Conversation) -> list[float]:
     """The round trips since the last call. A HELLO queues behind them, so that none is still on its way."""
-    await session.hello()
-    trips = list(session.round_trips)
-    session.round_trips.clear()
+    await conversation.hello()
+    trips = list(conversation.round_trips)
+    conversation.round_trips.clear()
     return trips
 
 
-def _padding(session: Conversation) -> bytes:
+def _padding(conversation: Conversation) -> bytes:
     """Makes a request as long as a command."""
-    return bytes(4 * len(session.welcome.actuators))
+    return bytes(4 * len(conversation.welcome.actuators))

@@ -75,6 +75,7 @@ def _report(found: "Diagnosis") -> str:
             ("round trip", trip),
             ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
             ("rate", f"holds up to {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
+            ("watchdog", f"stops the device {measured.watchdog_ms:,} ms after the host fails"),
         ]
     rows += [("note", note) for note in found.notes]
     return "\n".join(f"{label:<11} {text}" for label, text in rows)

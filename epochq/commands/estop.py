@@ -13,8 +13,6 @@ def estop(
     settings: SetOption = None,
 ) -> None:
     """Latch a device's emergency stop, whoever controls it."""
-    from epochq.drivers.conversation import Conversation
-    from epochq.drivers.links import make_link
     from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
 
@@ -22,8 +20,8 @@ def estop(
     table = link_table(values | ({"url": link} if link else {}))
 
     async def press() -> None:
-        async with Conversation(make_link(table.url, table.baud)) as session:
-            await (session.release() if release else session.emergency_stop())
+        async with table.conversation() as conversation:
+            await (conversation.release() if release else conversation.emergency_stop())
 
     with link_errors():
         run_until_signal(press())

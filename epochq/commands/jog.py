@@ -23,7 +23,11 @@ def jog(
     ],
     link: LinkOption = None,
     action: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this action.  [default: each in turn]")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only this action, or ACTUATOR=VALUE.  [default: each in turn]",
+        ),
     ] = None,
     seconds: Annotated[
         float | None, typer.Option(help="How long to drive each one.  [default: 0.1, or two ticks if longer]")
@@ -32,16 +36,13 @@ def jog(
     as_json: JsonOption = False,
 ) -> None:
     """Drive each action briefly and show how the sensors answer, to check the signs."""
-    import asyncio
     from dataclasses import asdict
 
-    from epochq.bringup.jogging import jog_action
+    from epochq.bringup.jogging import chosen_actions, jog_action
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.controller.settings import suggest
-    from epochq.drivers.conversation import Conversation
-    from epochq.drivers.links import make_link
-    from epochq.plants.link_table import link_errors, link_table, wiring
+    from epochq.drivers import timers
+    from epochq.plants.link_table import Wiring, link_errors, link_table
     from epochq.plants.person import press_enter
     from epochq.signals import run_until_signal
 
@@ -49,27 +50,23 @@ def jog(
         raise BadInput(f"--seconds: must be above 0 and at most {_LONGEST_S}, not {seconds:g}")
     config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
     task, table = rig_for(config).task, link_table(config.link)
-    for name in action or ():
-        if name not in task.action_names:
-            raise BadInput(f"--action: the task has no {name}; {suggest(name, task.action_names)}")
+    actions = chosen_actions(task, action or ())
     drive_s = seconds or min(max(_SHORTEST_S, 2 / task.rate_hz), _LONGEST_S)
     jogs: list[Jog] = []
 
     async def each_action() -> None:
-        session = Conversation(make_link(table.url, table.baud), table.watchdog_for(1 / task.rate_hz))
-        await session.open(table.connect_s)
-        try:
-            wiring(task, session.welcome)
-            for name in action or task.action_names:
+        async with table.conversation() as conversation:
+            Wiring(task, conversation.welcome)
+            await conversation.hold()
+            for name, values in actions:
                 if sys.stdin and sys.stdin.isatty():
-                    await press_enter(f"Stand clear, and press Enter to drive {name} for {drive_s:g} s.")
+                    request = f"Stand clear, and press Enter to drive {name} for {drive_s:g} s."
+                    await conversation.while_held(press_enter(request))
                 elif jogs:
-                    await asyncio.sleep(_SETTLE_S)
-                jogs.append(await jog_action(session, task, task.action_names.index(name), drive_s))
+                    await timers.sleep(_SETTLE_S)
+                jogs.append(await jog_action(conversation, task, name, values, drive_s))
                 if not as_json:
                     print(_report(jogs[-1], task), flush=True)
-        finally:
-            await session.close()
 
     with link_errors():
         run_until_signal(each_action(), drives=True)

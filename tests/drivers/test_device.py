@@ -83,11 +83,11 @@ class Board:
     def history(self):
         return [float(word) for word in (self.folder / "motor").read_text().split()]
 
-    async def drives_and_stops(self, session, value, upset, watchdog_s=PATIENT_S):
-        session.watchdog_s = watchdog_s
-        await session.arm()
-        session.command([value])
-        assert (await session.sample()).readings == (value,)
+    async def drives_and_stops(self, conversation, value, upset, watchdog_s=PATIENT_S):
+        conversation.watchdog_s = watchdog_s
+        await conversation.arm()
+        conversation.command([value])
+        assert (await conversation.sample()).readings == (value,)
         upset()
         await until(lambda: self.history()[-2:] == [value, 0.0])
 
@@ -112,22 +112,24 @@ async def test_the_esp32_example_over_a_broker(board, monkeypatch):
         for name, value in broker.environment.items():
             monkeypatch.setenv(name, value)
         main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, USER="me", PASSWORD="secret")
-        session, topic = Conversation(make_link(broker.url("rig"))), "epochq-link/rig/device"
+        conversation, topic = Conversation(make_link(broker.url("rig"))), "epochq-link/rig/device"
         async with connect(parse_address(broker.url())) as other:
             await other.publish(Message(topic, frame(bytes([device.ESTOP]) + bytes(10)), qos=1, retain=True))
         with board.running(main):
-            await session.open(30)
+            await conversation.open(30)
             async with connect(parse_address(broker.url())) as other:
                 await other.publish(Message(topic, b"x" * 3_000_000, qos=1))  # far more than a board's memory
-            session.watchdog_s = 30
-            await session.sample()
-            await board.drives_and_stops(session, 1.0, broker.freeze, watchdog_s=0.4)
+            conversation.watchdog_s = 30
+            await conversation.sample()
+            await board.drives_and_stops(conversation, 1.0, broker.freeze, watchdog_s=0.4)
             broker.thaw()
-            await board.drives_and_stops(session, 2.0, broker.start, watchdog_s=600)
-            await session.close()
-            await session.open(30)
-            await board.drives_and_stops(session, 3.0, lambda: session.send(device.STOP), watchdog_s=600)
-            await session.close()
+            await board.drives_and_stops(conversation, 2.0, broker.start, watchdog_s=600)
+            await conversation.close()
+            await conversation.open(30)
+            await board.drives_and_stops(
+                conversation, 3.0, lambda: conversation.send(device.STOP), watchdog_s=600
+            )
+            await conversation.close()
 
 
 @in_event_loop
@@ -138,10 +140,10 @@ async def test_the_esp32_example_with_tls_and_a_client_certificate(board, monkey
         files = {f"{kind}_FILE": broker.environment[f"EPOCHQ_MQTT_{kind}"] for kind in ("CA", "CERT", "KEY")}
         main = esp32_example(board, BROKER="127.0.0.1", PORT=broker.port, **files)
         with board.running(main):
-            session = Conversation(make_link(broker.url("rig")))
-            await session.open(30)
-            await board.drives_and_stops(session, 1.0, broker.kill, watchdog_s=600)
-            await session.close()
+            conversation = Conversation(make_link(broker.url("rig")))
+            await conversation.open(30)
+            await board.drives_and_stops(conversation, 1.0, broker.kill, watchdog_s=600)
+            await conversation.close()
 
 
 class NearEnd(Link):
@@ -169,18 +171,18 @@ async def test_serial_with_a_hang_and_a_bug_in_the_users_code(board):
     tty.tcsetattr(far, tty.TCSANOW, modes)
     os.set_blocking(near, False)
     with board.running(SERIAL, os.ttyname(far)):
-        session = Conversation(NearEnd(near))
-        await session.open(30)
-        await board.drives_and_stops(session, 1.0, lambda: None, watchdog_s=0.4)
-        await session.arm()
-        session.command([7.0])  # which hangs until safe() is called
+        conversation = Conversation(NearEnd(near))
+        await conversation.open(30)
+        await board.drives_and_stops(conversation, 1.0, lambda: None, watchdog_s=0.4)
+        await conversation.arm()
+        conversation.command([7.0])  # which hangs until safe() is called
         await until(lambda: board.history()[-2:] == [7.0, 0.0])
-        session.watchdog_s = PATIENT_S
-        await session.arm()
-        session.command([13.0])
+        conversation.watchdog_s = PATIENT_S
+        await conversation.arm()
+        conversation.command([13.0])
         assert await asyncio.to_thread(board.process.wait, 30) != 0
         assert board.history()[-2:] == [13.0, 0.0]
-        await session.close()
+        await conversation.close()
     os.close(near)
     os.close(far)
 

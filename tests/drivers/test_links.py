@@ -7,6 +7,7 @@ import struct
 import pytest
 import serial
 
+import epochq
 from epochq.drivers import device, protocol
 from epochq.drivers.broker import parse_address
 from epochq.drivers.conversation import Conversation
@@ -23,7 +24,7 @@ class Ends:
     def __init__(self, url, broker=None, threads=False):
         self.url, self.broker, self.threads = url, broker, threads
 
-    def session(self, watchdog_s=PATIENT_S):
+    def conversation(self, watchdog_s=PATIENT_S):
         link = SerialLink(self.url[7:], 115_200, threads=True) if self.threads else make_link(self.url)
         return Conversation(link, watchdog_s)
 
@@ -49,15 +50,18 @@ def mqtt():
 @in_event_loop
 async def test_a_whole_episode(ends):
     async with Stand(ends.url) as stand:
-        async with ends.session() as session:
-            assert (session.welcome.sensors, session.welcome.actuators) == (stand.sensors, ("motor",))
-            session.command([1.0])
-            assert (await session.sample()).state == device.SAFE and stand.driven == []
-            await session.arm()
-            await session.start_reset()
+        async with ends.conversation() as conversation:
+            assert (conversation.welcome.sensors, conversation.welcome.actuators) == (
+                stand.sensors,
+                ("motor",),
+            )
+            conversation.command([1.0])
+            assert (await conversation.sample()).state == device.SAFE and stand.driven == []
+            await conversation.arm()
+            await conversation.request(device.RESET)
             await until(lambda: stand.resets)
-            number = session.command([0.5])
-            sample = await session.sample()
+            number = conversation.command([0.5])
+            sample = await conversation.sample()
             assert (sample.state, sample.applied, sample.readings[1]) == (device.RUNNING, number, 0.5)
         assert (stand.motor, stand.device.cause) == (None, device.STOPPED)
         assert stand.events == ["ready", "armed", "safe"]
@@ -65,58 +69,59 @@ async def test_a_whole_episode(ends):
 
 @in_event_loop
 async def test_the_watchdog_stops_a_device_whose_host_falls_silent(ends):
-    async with Stand(ends.url) as stand, ends.session(0.25) as session:
-        await session.arm()
-        session.command([1.0])
+    async with Stand(ends.url) as stand, ends.conversation(0.25) as conversation:
+        await conversation.arm()
+        conversation.command([1.0])
         await until(lambda: stand.events[-1] == "safe")
-        session.command([1.0])
+        conversation.command([1.0])
         with pytest.raises(LinkError, match="watchdog"):
-            session.require_armed(await session.sample())
+            conversation.require_armed(await conversation.sample())
         assert (stand.motor, stand.driven) == (None, [1.0])
 
 
 @in_event_loop
 async def test_the_emergency_stop_stays_latched_until_it_is_released(ends):
-    async with Stand(ends.url) as stand, ends.session() as session:
-        await session.arm()
-        session.command([1.0])
-        await session.sample()
+    async with Stand(ends.url) as stand, ends.conversation() as conversation:
+        await conversation.arm()
+        conversation.command([1.0])
+        await conversation.sample()
         stand.button = True
         await until(lambda: stand.motor is None)
         with pytest.raises(EmergencyStop, match="still down"):
-            await session.release()
+            await conversation.release()
         stand.button = False
         with pytest.raises(EmergencyStop, match="latched"):
-            await session.arm()
-        await session.release()
+            await conversation.arm()
+        await conversation.release()
         assert stand.device.state == device.SAFE
-        await session.arm()
+        await conversation.arm()
 
 
 @in_event_loop
 async def test_noise_and_oversized_frames_are_survived(ends):
-    async with Stand(ends.url) as stand, ends.session() as session:
+    async with Stand(ends.url) as stand, ends.conversation() as conversation:
         for junk in (b"ets Jul 29 2019 rst:0x1\r\n", bytes(range(256)), b"\0" + b"x" * 1500, b"y" * 100_000):
             stand.stand_in.link.send(junk)
-            session.link.send(junk[:1500])
-            assert await session.probe(0.3) or await session.sample()
-        assert session.decoder.rejected >= 3
+            conversation.link.send(junk[:1500])
+            await conversation.sample()
+        assert conversation.decoder.rejected >= 3
 
 
 @in_event_loop
 async def test_a_lost_link_is_reported_and_can_be_made_again(ends):
-    async with Stand(ends.url) as stand, ends.session() as session:
-        await session.arm()
+    async with Stand(ends.url) as stand, ends.conversation() as conversation:
+        await conversation.arm()
+        conversation.command([1.0])
         if ends.broker:
             ends.broker.start()
         else:
             await stand.__aexit__()
             await stand.__aenter__()
         with pytest.raises(LinkError, match=r"port is gone|broker was lost"):
-            await session.sample()
-        await session.close()
-        await session.open(20)
-        assert (await session.sample()).cause == device.LINK_LOST
+            await conversation.sample()
+        await conversation.close()
+        await conversation.open(20)
+        assert (await conversation.arm()).cause == device.LINK_LOST
 
 
 @in_event_loop
@@ -124,19 +129,19 @@ async def test_a_silent_device_is_named_and_nothing_is_left_open(ends):
     async with Stand(ends.url, Faults(loss=1.0)):
         before = len(os.listdir("/dev/fd"))  # noqa: PTH208
         with pytest.raises(LinkError, match="device does not answer"):
-            await ends.session().open(0.1, try_bauds=False)
+            await ends.conversation().open(0.1, try_bauds=False)
         assert len(os.listdir("/dev/fd")) == before  # noqa: PTH208
 
 
 @in_event_loop
 async def test_sending_never_waits_for_a_far_end_that_is_not_reading(ends):
-    async with Stand(ends.url), ends.session() as session:
+    async with Stand(ends.url), ends.conversation() as conversation:
         if ends.broker:
             ends.broker.freeze()
         for _ in range(10_000):  # the stand shares this thread, so it reads none of this
-            session.link.send(bytes(2000))
+            conversation.link.send(bytes(2000))
         if ends.broker:
-            assert len(session.link._client._paho._out_packet) <= 1
+            assert len(conversation.link._client._paho._out_packet) <= 1
             ends.broker.kill()
 
 
@@ -150,75 +155,84 @@ async def test_another_protocol_version_is_named(ends):
 
         stand.device.receive = from_the_future
         with pytest.raises(BadLink, match="protocol version 2"):
-            await ends.session().open()
+            await ends.conversation().open()
 
 
 @in_event_loop
 async def test_a_second_controller_cannot_take_over_but_can_press_the_emergency_stop(mqtt):
-    async with Stand(mqtt.url) as stand, mqtt.session() as first:
+    async with Stand(mqtt.url) as stand, mqtt.conversation() as first:
         await first.arm()
         first.command([1.0])
-        async with mqtt.session(0.1) as second:
+        async with mqtt.conversation() as second:
+            intruding = asyncio.create_task(second.arm())
+            while not intruding.done():
+                await first.sample()
             with pytest.raises(Refused, match="another controller"):
-                await second.arm()
+                await intruding
             second.command([-1.0])
             second.send(device.STOP)
             await second.sample()
         assert (await first.sample()).readings[1] == 1.0
-        async with mqtt.session() as second:
+        async with mqtt.conversation() as second:
             await second.emergency_stop()
         assert (stand.motor, stand.device.state) == (None, device.LATCHED)
 
 
 @in_event_loop
-async def test_a_second_controller_does_not_slip_in_between_episodes(mqtt):
-    async with Stand(mqtt.url), mqtt.session() as first, mqtt.session() as second:
-        await first.arm()
-        intruding = asyncio.create_task(second.arm())
-        await until(lambda: second.welcome.state == device.BUSY)
-        await first.stop()
-        with pytest.raises(Refused, match="another controller"):
-            await intruding
-        await first.arm()
+async def test_a_hold_is_never_mistaken_for_an_arming_whose_stop_was_lost(mqtt):
+    async with Stand(mqtt.url) as stand, mqtt.conversation() as conversation:
+        await conversation.hold()
+        lost = stand.lose(device.STOP, 2)
+        await conversation.arm()
+        assert (len(lost), conversation.welcome.turn) == (2, 2)
 
 
 @in_event_loop
 async def test_a_dead_controller_is_outwaited(mqtt):
-    async with Stand(mqtt.url), mqtt.session(0.3) as first, mqtt.session() as second:
+    async with Stand(mqtt.url), mqtt.conversation(0.5) as first, mqtt.conversation() as second:
         await first.arm()
         assert (await second.arm()).cause == device.WATCHDOG
 
 
 @in_event_loop
 async def test_the_will_stops_the_device_before_its_watchdog(mqtt):
-    async with Stand(mqtt.url) as stand, mqtt.session(600) as session:
-        await session.arm()
-        session.link._client.abandon()
-        await until(lambda: stand.events[-1] == "safe")
+    async with Stand(mqtt.url) as stand:
+        await (conversation := mqtt.conversation(600)).open()
+        await conversation.arm()
+        conversation.link._client.abandon()
+        await until(lambda: not stand.device.armed)
         assert stand.device.cause == device.LINK_LOST
-        await session.close()
+        await conversation.close()
+
+
+@in_event_loop
+async def test_an_emergency_stop_that_is_not_acknowledged_is_an_error(mqtt):
+    async with Stand(mqtt.url) as stand, mqtt.conversation(0.1) as conversation:
+        stand.lose(device.ESTOP)
+        with pytest.raises(LinkError, match="did not acknowledge the emergency stop"):
+            await conversation.emergency_stop()
 
 
 @in_event_loop
 async def test_a_recorded_or_retained_episode_moves_nothing(mqtt):
     recorded = []
     async with Stand(mqtt.url) as stand, connect(parse_address(mqtt.url)) as other:
-        async with mqtt.session() as session:
-            send = session.link.send
-            session.link.send = lambda data: (recorded.append(data), send(data))
-            await session.arm()
-            session.command([1.0])
+        async with mqtt.conversation() as conversation:
+            send = conversation.link.send
+            conversation.link.send = lambda data: (recorded.append(data), send(data))
+            await conversation.arm()
+            conversation.command([1.0])
         await other.publish(Message("epochq-link/stand/device", b"".join(recorded[:-1]), qos=1))
         # Even with the ticket that the device now wants:
-        ticket = struct.pack("<IHI", session.welcome.boot, 1, 600_000)
-        arm = protocol.request(device.ARM, 9, 1, session.welcome.time_us, ticket)
-        async with mqtt.session() as session:
-            await session.sample()
+        ticket = struct.pack("<IHI", conversation.welcome.boot, 1, 600_000)
+        arm = protocol.request(device.ARM, 9, 1, conversation.welcome.time_us, ticket)
+        async with mqtt.conversation() as conversation:
+            await conversation.sample()
         await stand.__aexit__()
         await other.publish(Message("epochq-link/stand/device", arm, qos=1, retain=True))
         await stand.__aenter__()
-        async with mqtt.session() as session:
-            assert session.welcome.state == device.SAFE
+        async with mqtt.conversation() as conversation:
+            assert conversation.welcome.state == device.SAFE
         assert stand.driven == [1.0]
 
 
@@ -226,9 +240,9 @@ async def test_a_recorded_or_retained_episode_moves_nothing(mqtt):
 async def test_two_devices_with_one_name_are_refused(mqtt):
     async with Stand(mqtt.url), Stand(mqtt.url):
         with pytest.raises(BadLink, match="two devices"):
-            async with mqtt.session() as session:
+            async with mqtt.conversation() as conversation:
                 for _ in range(100):
-                    await session.hello()
+                    await conversation.hello()
 
 
 @in_event_loop
@@ -276,13 +290,15 @@ def test_a_bad_link_string_is_refused(url):
 async def test_an_error_in_a_stand_ins_device_makes_it_safe_and_is_raised(tmp_path):
     url = f"serial:{tmp_path}/port"
     with pytest.raises(ZeroDivisionError):
-        async with Stand(url) as stand, Conversation(make_link(url), 600) as session:
-            await session.arm()
-            session.command([1.0])
+        async with Stand(url) as stand:
+            await (conversation := Conversation(make_link(url), 600)).open()
+            await conversation.arm()
+            conversation.command([1.0])
             stand.device._read = lambda: 1 / 0
-            session.send(device.POLL)
+            conversation.send(device.POLL)
             await until(lambda: stand.driven and stand.motor is None)
             await until(stand._serving.done)
+            await conversation.close()
 
 
 @pytest.mark.parametrize("baud", [115_200, 57_600])
@@ -296,3 +312,28 @@ async def test_a_bootloader_is_told_at_its_own_speed_to_start_the_sketch(tmp_pat
     opening.cancel()
     await asyncio.wait([opening])
     await bootloader.close()
+
+
+PLUGIN = """
+import epochq
+
+class Loop(epochq.Link):
+    def __init__(self, url, *, baud, as_device):
+        self.url = url
+    async def open(self, received, lost, will=b""):
+        raise epochq.BadLink(f"{self.url} is not plugged in")
+    def send(self, data): ...
+    async def close(self): ...
+"""
+
+
+def test_an_installed_package_can_add_a_link(tmp_path, monkeypatch):
+    (tmp_path / "loop_link.py").write_text(PLUGIN)
+    (package := tmp_path / "loop_link-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: loop-link\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[epochq.links]\nloop = loop_link:Loop\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(epochq.BadInput, match="loop:7 is not plugged in"):
+        epochq.train("cartpole", 1, link="loop:7", settings={"learner.name": "q"})
+    with pytest.raises(BadLink, match=r"or loop:\.\.\."):
+        make_link("lop:7")

@@ -21,10 +21,10 @@ def host(url, folder, *arguments, **options):
     return epochq("run", "cartpole", *common, *arguments, **options)
 
 
-def talk(url, conversation):
+def talk(url, say):
     async def go():
-        async with Conversation(make_link(url), PATIENT_S) as session:
-            return await conversation(session)
+        async with Conversation(make_link(url), PATIENT_S) as conversation:
+            return await say(conversation)
 
     return asyncio.run(go())
 
@@ -71,12 +71,12 @@ def test_however_the_host_ends_the_device_is_safe(kind, ending, cause, tmp_path)
 
 
 def test_the_physics_runs_on_its_own_clock_and_the_emergency_stop_latches(tmp_path):
-    async def watch(session):
-        await session.arm()
-        first = await session.sample()
-        session.command([1.0])
+    async def watch(conversation):
+        await conversation.arm()
+        first = await conversation.sample()
+        conversation.command([1.0])
         await asyncio.sleep(0.1)
-        return first.readings, (await session.sample()).readings
+        return first.readings, (await conversation.sample()).readings
 
     url = f"serial:{tmp_path}/port"
     with emulator(url):

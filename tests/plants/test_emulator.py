@@ -32,4 +32,4 @@ def test_a_delayed_command_takes_effect_late_and_never_after_a_stop(monkeypatch)
     rig._safe()
     now[0] = 0.2
     rig._read()
-    assert steps == [(0.0, 0.04), (1.0, 0.01), (0.0, 0.15)]
+    assert steps == [(0.0, 0.04), (1.0, 0.01), (0.0, 0.04), (0.0, 0.11)]

@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import random
+import struct
 import threading
 
 import pytest
@@ -12,11 +13,12 @@ from epochq.controller.conformance import PlantConformance
 from epochq.controller.errors import BadInput, PlantFault, Stopped
 from epochq.controller.learner import Learner
 from epochq.controller.loop import Run
+from epochq.controller.plant import Context
 from epochq.drivers import device
 from epochq.drivers.faults import Faults
-from epochq.drivers.protocol import Welcome
+from epochq.drivers.protocol import Sample, Welcome
 from epochq.plants import person
-from epochq.plants.link_table import link_table, wiring
+from epochq.plants.link_table import Wiring
 from epochq.plants.robot import Robot
 from epochq.plants.task import Task
 from tests.stand import PATIENT_S, Stand, in_event_loop, link_url, until
@@ -330,16 +332,18 @@ async def test_a_manual_reset_asks_until_the_pose_is_right_and_the_sweep_runs_me
 
 
 @in_event_loop
-async def test_each_enter_counts_once_and_closed_input_is_an_error(monkeypatch):
+async def test_only_an_enter_piped_after_the_request_counts_and_closed_input_is_an_error(monkeypatch):
     reading, writing = os.pipe()
     monkeypatch.setattr(person, "_STDIN", reading)
-    waiting = asyncio.create_task(person.press_enter("now"))
-    await asyncio.sleep(0.03)
-    assert not waiting.done()
-    os.write(writing, b"ok\n\n")
+    for early in (b"\n" * 5000, b""):
+        os.write(writing, early)
+        waiting = asyncio.create_task(person.press_enter("now"))
+        await asyncio.sleep(0.03)
+        assert not waiting.done()
+        os.write(writing, b"ok\n\n")
+        await waiting
+    os.write(writing, b"\n")
     os.close(writing)
-    await waiting
-    await person.press_enter("again")
     with pytest.raises(PlantFault, match="input is closed"):
         await person.press_enter("once more")
     os.close(reading)
@@ -374,13 +378,26 @@ async def test_a_device_that_does_not_fit_is_refused_before_it_is_armed(url):
 def test_names_decide_the_wiring_whatever_their_order():
     task = Task(TASK | {"actuators": ["left", "right"], "actions": {"a": [1, 2], "b": [3, 4]}})
     welcome = Welcome(1, 0, True, 0, 0, 0, ("echo", "spare", "clock", "level"), ("right", "left"))
-    assert wiring(task, welcome) == ([2, 3, 0], [(2, 1), (4, 3)])
+    wiring = Wiring(task, welcome)
+    assert wiring.readings(Sample(1, 0, 0, 0, 0, 0, (10, 11, 12, 13))) == [12, 13, 10]
+    assert wiring.command((1, 2)) == struct.pack("<2f", 2, 1)
     with pytest.raises(BadInput, match="actuators"):
-        wiring(task, welcome._replace(actuators=("right", "left", "arm")))
+        Wiring(task, welcome._replace(actuators=("right", "left", "arm")))
 
 
-def test_the_watchdog_is_fitted_to_a_slow_loop():
-    table = link_table({"url": "serial:x"})
-    assert [table.watchdog_for(1 / hz) for hz in (1000, 50, 2)] == [0.1, 0.1, 1.5]
-    with pytest.raises(BadInput, match="between ticks"):
-        link_table({"url": "serial:x", "watchdog_s": 0.1}).watchdog_for(0.5)
+@in_event_loop
+async def test_any_value_within_an_actuators_range_is_sent_and_reported(link):
+    smooth = {key: value for key, value in TASK.items() if key != "actions"}
+    task = Task(smooth | {"actuators": {"motor": {"range": [-1, 1]}}})
+    robot = Robot(task, {"url": link[0], "watchdog_s": PATIENT_S})
+    robot.context = Context(period_s=5)
+    async with Stand(link[0]) as stand:
+        await robot.open()
+        await robot.reset()
+        for action, value in (((0.375,), 0.375), (0, -1.0), ((-0.25,), -0.25)):
+            robot.apply(action)
+            step = await robot.observe()
+            assert (step.applied, step.observation[2]) == (action, value)
+        await robot.stop()
+        await robot.close()
+    assert stand.driven == [0.375, -1.0, -0.25]

@@ -127,10 +127,10 @@ def test_a_sketch_that_hangs_with_the_motor_on_is_restarted_disarmed(hanging_fir
 def epochq_run(uno, folder, *arguments):
     command = ["run", "cartpole", "--link", f"serial:{uno.port}", "--out", folder, "--json", *arguments]
     settings = ["--set", "learner.name=q", "--set", "loop.rate_hz=10", "--set", "link.watchdog_s=1"]
-    pipe = subprocess.PIPE
-    process = subprocess.Popen([sys.executable, "-m", "epochq", *command, *settings], stdin=pipe, stdout=pipe)
-    process.stdin.write(b"\n" * 10)  # the rig has been put back
-    process.stdin.flush()
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen([sys.executable, "-m", "epochq", *command, *settings], bufsize=0, **pipes)
+    assert any(b"press Enter" in line for line in process.stderr)
+    process.stdin.write(b"\n")
     return process
 
 

@@ -22,6 +22,7 @@ from epochq.drivers.faults import Faults
 from epochq.drivers.links import make_link
 from epochq.drivers.stand_in import StandIn
 from tests.broker import Broker
+from tests.stand import lose
 
 PATIENT = ["link.watchdog_s=5"]
 
@@ -151,10 +152,10 @@ def test_doctor_tells_whether_a_broker_has_tcp_nodelay(cart, examine, nodelay):
 
 def test_doctor_leaves_another_controllers_device_alone(cart, examine):
     async def while_armed(url):
-        async with Conversation(make_link(url), watchdog_s=60) as session:
-            await session.arm()
+        async with Conversation(make_link(url), watchdog_s=60) as conversation:
+            await conversation.arm()
             found = await asyncio.to_thread(examine, url)
-            assert (await session.sample()).state == device.ARMED
+            assert (await conversation.sample()).state == device.ARMED
             return found
 
     with Broker() as broker, cart.serving(broker.url("cart")):
@@ -210,9 +211,36 @@ def test_jog_stops_when_the_device_can_no_longer_be_heard(cart, url):
 
     cart.device._drive = deafen
     with cart.serving(url):
-        with pytest.raises(PlantFault, match="stopped answering"):
+        with pytest.raises(PlantFault, match="did not acknowledge STOP"):
             jog("cartpole", url, seconds=5, settings=["link.watchdog_s=0.3"])
         assert cart.output == 0 and 0 < len(cart.driven) < 100
+
+
+def test_doctor_and_jog_fail_on_a_device_that_does_not_acknowledge_a_stop(cart, url, examine):
+    lose(cart.device, device.STOP)
+    with cart.serving(url):
+        assert examine(url)["problems"] == ["the device does not acknowledge STOP"]
+        with pytest.raises(PlantFault, match="did not acknowledge STOP"):
+            jog("cartpole", url, settings=["link.watchdog_s=0.5"])
+    assert set(cart.driven) == {-1.0}
+
+
+def test_jog_drives_an_actuator_to_each_end_of_its_range_or_to_a_value(cart, url, tmp_path, capsys):
+    (config := tmp_path / "rig.toml").write_text(
+        '[task]\nreward = "survive"\nsensors.position.limits=[-9, 9]\nactuators.motor.range = [-0.5, 0.75]\n'
+    )
+    with cart.serving(url):
+        jog(str(config), url, seconds=0.02, settings=PATIENT)
+        jog(str(config), url, action=["motor=0.25"], seconds=0.02, settings=PATIENT)
+    assert list(dict.fromkeys(cart.driven)) == [-0.5, 0.75, 0.25]
+    assert "motor_high (motor = 0.75)" in capsys.readouterr().out
+    for wrong, words in (
+        ("motor=1", "from -0.5 to 0.75"),
+        ("motor=x", "a number"),
+        ("moter=0", "mean motor"),
+    ):
+        with pytest.raises(BadInput, match=words):
+            jog(str(config), url, action=[wrong])
 
 
 def test_a_signal_stops_a_jog_without_waiting_for_the_watchdog(cart, url):

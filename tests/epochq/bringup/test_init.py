@@ -90,12 +90,13 @@ def test_the_python_firmware_serves_mqtt_and_a_signal_turns_its_outputs_off(
         rig.write("device = Device(SENSORS, ACTUATORS, read=read, drive=print, safe=lambda: print('off'))\n")
 
     async def drive_then_signal(url):
-        async with Conversation(make_link(url), watchdog_s=60) as session:
-            await session.arm()
-            session.command([0.5])
-            assert (await session.sample()).state == device.RUNNING
-            firmware.send_signal(number)
-            return firmware.communicate(timeout=30)[0].split()
+        await (conversation := Conversation(make_link(url), watchdog_s=60)).open()
+        await conversation.arm()
+        conversation.command([0.5])
+        assert (await conversation.sample()).state == device.RUNNING
+        firmware.send_signal(number)
+        await conversation.close()
+        return firmware.communicate(timeout=30)[0].split()
 
     with Broker(login=("user", "word"), tls=tls, certificates=tls) as broker:
         for key, value in broker.environment.items():
