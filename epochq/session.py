@@ -100,10 +100,14 @@ class Session:
             config = origin.resolve()
             self._assemble(config, request.label, origin, folder)
             if config.telemetry or watch:
-                from epochq.telemetry import telemetry_observer
+                from epochq.telemetry.observer import Telemetry
+                from epochq.telemetry.options import TelemetryOptions
 
-                names = {"plant_name": self.label, "learner_name": config.learner_name}
-                self.run.observers.append(telemetry_observer(config.telemetry, watch=watch, **names))
+                options = parse(TelemetryOptions, config.telemetry, "telemetry")
+                if options.url or watch:
+                    self.run.observers.append(
+                        Telemetry(options, watch, self.label, config.learner_name, self.out)
+                    )
             self._held = held.pop_all()
 
     def _assemble(self, config: Config, label: str, origin: Origin, folder: RunFolder | None) -> None:

@@ -123,7 +123,7 @@ class WatchedRun:
             "learner": status.learner,
             "episodes": max(status.episodes, curve.episodes if curve else 0),
             "target": status.target,
-            "reward": episode.reward if episode else reward,
+            "reward": episode.reward if episode and not episode.interrupted else reward,
             "spark": self._spark,
             "rate_hz": timing.rate_hz if timing else None,
             "p99_us": timing.period_error_us.get("p99") if timing else None,

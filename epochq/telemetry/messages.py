@@ -68,6 +68,8 @@ class Status(Message):
     dropped: Count = 0
     sensors: Annotated[tuple[Sensor, ...], Field(max_length=MAX_SENSORS)] = ()
     actions: Annotated[tuple[Text, ...], Field(max_length=MAX_ACTION_NAMES)] = ()
+    actuators: Annotated[tuple[Text, ...], Field(max_length=MAX_SENSORS)] = ()
+    out: Text | None = None
     twins: Annotated[dict[Text, State], Field(max_length=MAX_TWINS)] = field(default_factory=dict)
     stop_by_run: bool = False
 
@@ -78,6 +80,7 @@ class Episode(Message):
     steps: Count
     reward: Number | None
     outcome: Literal["terminated", "truncated", "fault"]
+    interrupted: bool = False
 
 
 @dataclass
@@ -95,6 +98,7 @@ class Sample(Message):
     action: Action
     readings: Named
     reward: Number | None = None
+    command: Named = field(default_factory=dict)
 
 
 @dataclass

@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
+import math
 import re
 import secrets
 import socket
 import threading
 import time
-from pathlib import PurePath
+from dataclasses import replace
+from pathlib import Path, PurePath
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from epochq.controller.errors import BadInput, EpochqError, Stopped
 from epochq.controller.observer import Observer, RunView
+from epochq.controller.plant import actuators_of
 from epochq.drivers.broker import parse_address
 from epochq.extras import need
-from epochq.telemetry.messages import MAX_ACTION_NAMES, MAX_SENSORS, Map, Sensor, Status
+from epochq.telemetry.messages import MAX_ACTION_NAMES, MAX_SENSORS, Sensor, Status
 from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture
 from epochq.telemetry.reports import Ending, Reporter
@@ -37,20 +38,42 @@ _TYPICAL_OF_TICKS = 1000
 
 
 class Telemetry(Observer):
-    def __init__(self, options: TelemetryOptions, watch: bool, plant_name: str, learner_name: str) -> None:
+    """Nothing is started until the run is."""
+
+    def __init__(self, options: TelemetryOptions, watch: bool, plant: str, learner: str, out: Path | None):
         if watch:
             need("web")
         self._options, self._watch = options, watch
         run_id = secrets.token_hex(6)
         given = parse_address(options.url).name if options.url else None
-        stem = re.sub(r"[^A-Za-z0-9_]+", "-", PurePath(plant_name).stem).strip("-")[:40] or "plant"
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", PurePath(plant).stem).strip("-")[:40] or "plant"
         self.name = given or f"{stem}-{run_id[:6]}"
-        self._run_id, self._plant_name, self._learner_name = run_id, plant_name, learner_name
+        self._identity = Status(
+            version=1,
+            state="opening",
+            run=run_id,
+            name=self.name,
+            host=socket.gethostname(),
+            plant=plant[-200:],
+            learner=learner,
+            out=str(out.absolute()) if out else "",
+            stop_by_run=True,
+        )
 
     def started(self, run: RunView) -> None:
-        options, self._run = self._options, run
-        self._axes = chosen_axes(run.spec, options.map)
-        status = self._first_status(run)
+        options, spec, self._run = self._options, run.spec, run
+        self._axes = chosen_axes(spec, options.map)
+        sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in spec.sensors[:MAX_SENSORS])
+        status = replace(
+            self._identity,
+            clock="real" if run.realtime else "virtual",
+            rate_hz=spec.rate_hz,
+            started=time.time(),
+            target=run.target,
+            sensors=sensors or (Sensor("state"),),
+            actions=spec.action_names[:MAX_ACTION_NAMES],
+            actuators=tuple(actuators_of(spec)),
+        )
         self._reporter = Reporter(run, status, options.sample_hz)
         self._map, self._map_due = b"", 0.0
         self._refusal = ""
@@ -60,6 +83,7 @@ class Telemetry(Observer):
         self._orders: dict[str, Any] = {"url": options.url, "page": page, "status": status}
         self.sidecar = Sidecar(self._orders, self._hear)
         try:
+            self._draw(if_learned=True)
             # Nothing moves until a stop command could be heard, or the broker has had its moment.
             self.sidecar.ready.wait(_START_S)
             if self._refusal:
@@ -79,7 +103,7 @@ class Telemetry(Observer):
 
     def finished(self, run: RunView, error: BaseException | None) -> None:
         try:
-            if run.episodes and self._map_due < np.inf:
+            if run.episodes and self._map_due < math.inf:
                 self._draw()
         finally:
             with self._reviving:
@@ -88,42 +112,19 @@ class Telemetry(Observer):
             self.sidecar.end(_END_S)
             self._feeder.join()
 
-    def _first_status(self, run: RunView) -> Status:
-        sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in run.spec.sensors[:MAX_SENSORS])
-        return Status(
-            version=1,
-            state="opening",
-            run=self._run_id,
-            name=self.name,
-            host=socket.gethostname(),
-            plant=self._plant_name[-200:],
-            learner=self._learner_name,
-            clock="real" if run.realtime else "virtual",
-            rate_hz=run.spec.rate_hz,
-            started=time.time(),
-            target=run.target,
-            sensors=sensors or (Sensor("state"),),
-            actions=run.spec.action_names[:MAX_ACTION_NAMES],
-            stop_by_run=True,
-        )
-
-    def _draw(self) -> None:
+    def _draw(self, if_learned: bool = False) -> None:
         """Only while the learner is at rest."""
-        run, began = self._run, perf_counter()
+        run, ring, began = self._run, self._run.tick_ring(), perf_counter()
         try:
-            ring = run.tick_ring()
-            readings = ring.since(ring.count - _TYPICAL_OF_TICKS)[0]["readings"]
-            typical = (
-                np.sort(readings, axis=0)[len(readings) // 2]
-                if len(readings)
-                else np.zeros(readings.shape[1])
-            )
-            drawn = picture(run.spec, run.policy(), self._axes, typical)
-            self._map = line([Map(len(run.episodes), **drawn)])
-            self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
+            policy, (recent, _) = run.policy(), ring.since(ring.count - _TYPICAL_OF_TICKS)
+            if policy.learned or not if_learned:
+                self._map = line(
+                    [picture(run.spec, policy, self._axes, recent["readings"], len(run.episodes))]
+                )
+                self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
         except Exception as error:
             log.warning("telemetry: there will be no value map: %r", error)
-            self._map_due = np.inf
+            self._map_due = math.inf
 
     def _feed(self) -> None:
         sent_map, born, failed = b"", perf_counter(), False

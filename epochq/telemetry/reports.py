@@ -8,9 +8,11 @@ from itertools import islice
 
 from epochq.controller.observer import RunView
 from epochq.controller.plant import readings_of
+from epochq.controller.ticks import BY_VALUE, NO_ACTION
 from epochq.telemetry import messages
 from epochq.telemetry.curve import LearningCurve
 from epochq.telemetry.messages import Episode, Health, Message, Named, Sample, State, Status, Sweep, Timing
+from epochq.telemetry.picture import nearest_actions
 from epochq.telemetry.topics import HEARTBEAT_S
 
 Ending = tuple[State, str]
@@ -45,6 +47,7 @@ class Reporter:
         self._run, self._status, self._ring = run, status, run.tick_ring()
         self._sample_hz, self._samples_due = sample_hz, 1.0
         self._names = readings_of(run.spec)[: messages.MAX_SENSORS]
+        self._fields = self._ring.dtype.names or ()
         self._position = self._ring.count
         self._sweeps, self._sweep_count = deque[tuple[int, Sweep]](maxlen=BURST), 0
         self._episode_ration, self._sweep_ration = Ration(len(run.episodes)), Ration()
@@ -70,10 +73,11 @@ class Reporter:
         elapsed_s, self._asked = now - self._asked, now
         phase, count = run.phase, len(run.episodes)
         yield from self._samples(elapsed_s)
-        self._curve.follow(run.episodes, count)
+        whole = count - self._was_interrupted(count)
+        self._curve.follow(run.episodes, whole)
         first = count - self._episode_ration.grant(count, elapsed_s)
         for number, episode in enumerate(run.episodes[first:count], first + 1):
-            yield Episode(number, episode.steps, episode.reward, episode.outcome)
+            yield Episode(number, episode.steps, episode.reward, episode.outcome, number > whole)
         if sweeps := [self._sweeps.popleft() for _ in range(len(self._sweeps))]:
             granted = self._sweep_ration.grant(sweeps[-1][0], elapsed_s)
             yield from (sweep for _, sweep in sweeps[len(sweeps) - granted :])
@@ -88,6 +92,13 @@ class Reporter:
             yield replace(
                 self._status, state=state, reason=reason, episodes=count, steps=run.steps, dropped=dropped
             )
+
+    def _was_interrupted(self, count: int) -> bool:
+        """An episode that a stop cut short says nothing of the learning. Its last tick has an action."""
+        if not count or self._run.episodes[count - 1].outcome != "truncated":
+            return False
+        rows, _ = self._ring.since(self._ring.count - 1)
+        return bool(len(rows) and rows["episode"][-1] == count and rows["action"][-1] != NO_ACTION)
 
     def _vitals(self) -> Iterator[Message]:
         run, lateness, self._lateness = self._run, self._lateness, 0.0
@@ -106,12 +117,15 @@ class Reporter:
         count = min(len(rows), int(self._samples_due)) if self._sample_hz else 0
         self._samples_due -= count
         for part in range(1, count + 1):
-            row = dict(zip(rows.dtype.names or (), rows.item(len(rows) * part // count - 1), strict=True))
-            when = (
-                row["time"] if self._status.clock == "real" else time.time() - elapsed_s * (1 - part / count)
-            )
+            row = dict(zip(self._fields, rows.item(len(rows) * part // count - 1), strict=True))
+            action, when = row["action"], row["time"]
+            if action == BY_VALUE:
+                action = int(nearest_actions(self._run.spec, row["command"][None])[0])
+            if not self._run.realtime:
+                when = time.time() - elapsed_s * (1 - part / count)
             readings = dict(zip(self._names, row["readings"].tolist(), strict=False))
-            yield Sample(row["episode"], row["step"], row["action"], readings, row["reward"], time=when)
+            command = dict(zip(self._status.actuators, row["command"].tolist(), strict=True))
+            yield Sample(row["episode"], row["step"], action, readings, row["reward"], command, time=when)
 
 
 def _counters(health: Mapping[str, float]) -> Named:

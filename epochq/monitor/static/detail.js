@@ -42,19 +42,21 @@ function heading(row, status, timing, frame) {
   const about = [status.plant, `${status.learner} learner`, clock, timing && duration(Math.round(timing.wall_s)), status.host];
   write($("about"), about.filter(Boolean).join(" · "));
   const when = status.time ? ` Last report: ${new Date(status.time * 1000).toLocaleString()}.` : "";
+  const saved = status.out ? `It is saved in ${status.out}` : status.out === "" ? "It was given no folder, and is not saved." : "";
   const notice = {
     silent: `Silent for at least ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
     unknown: "This page is cut off from the run, which may be going on. All below is old.",
     offline: `Offline: ${row.reason}.${when} Check that the robot is at rest.`,
-    fault: `The run ended in a fault: ${row.reason}`,
-    stopped: `The run was ${row.reason}.`,
+    fault: `The run ended in a fault: ${row.reason}.${status.out ? ` Its folder is ${status.out}` : ""}`,
+    stopped: `The run was ${row.reason}. ${saved}`,
+    finished: `The run has finished. ${saved}`,
   }[row.state];
   showBanner($("notice"), notice, row.state);
   $("panels").classList.toggle("stale", ["silent", "unknown", "offline"].includes(row.state));
 }
 
 function figures(row, status, timing, real) {
-  const last = known.episode.at(-1);
+  const last = known.episode.findLast((episode) => !episode.interrupted);
   const step = Math.max(status.steps, known.sample.at(-1)?.episode === status.episodes + 1 ? known.sample.at(-1).step : 0);
   list($("figures"), [
     ["Episodes", number(row.episodes), `of ${number(row.target)}`],
@@ -83,20 +85,24 @@ function recent(messages, windowS, breaks = () => false) {
 }
 
 function samples(status) {
-  const described = JSON.stringify(status.sensors);
+  const traces = [
+    ...status.sensors.map((sensor) => ({ ...sensor, field: "readings", tone: "teal", stepped: sensor.name === "state" })),
+    ...status.actuators.map((name) => ({ name, unit: "", field: "command", tone: "violet", stepped: true })),
+  ];
+  const described = JSON.stringify(traces);
   if (described !== sensors.described) {
     sensors.charts.forEach((chart) => chart.destroy());
-    const homes = status.sensors.map(() => make("div"));
+    const homes = traces.map(() => make("div"));
     $("sensors").replaceChildren(...homes);
-    const style = { height: homes.length > 2 ? 92 : 150, tones: ["teal"], across: SENSOR_WINDOW_S };
-    const chart = (sensor, at) => new Chart(homes[at], { ...style, limits: sensor.limits ?? [], stepped: sensor.name === "state" });
-    sensors = { described, charts: status.sensors.map(chart) };
+    const style = { height: homes.length > 2 ? 92 : 150, across: SENSOR_WINDOW_S };
+    const chart = ({ tone, limits, stepped }, at) => new Chart(homes[at], { ...style, tones: [tone], limits: limits ?? [], stepped });
+    sensors = { described, charts: traces.map(chart) };
   }
   const newEpisode = (a, b) => status.clock === "real" && status.sensors[0]?.name !== "state" && a.episode !== b.episode;
   const [across, rows] = recent(known.sample, SENSOR_WINDOW_S, (a, b) => newEpisode(a, b) || b.time - a.time > GAP_S);
   const last = known.sample.at(-1);
-  status.sensors.forEach(({ name, unit }, at) => {
-    const reading = (row) => (row && Object.hasOwn(row.readings, name) ? row.readings[name] : null);
+  traces.forEach(({ name, unit, field }, at) => {
+    const reading = (row) => (row && Object.hasOwn(row[field], name) ? row[field][name] : null);
     sensors.charts[at].show(name, `${number(reading(last))} ${unit}`, across, rows.map(reading));
   });
   write($("action"), last?.action >= 0 ? `action: ${status.actions[last.action] ?? last.action}` : "");

@@ -7,11 +7,11 @@ const ACTION_COLOURS = ["#4c86f0", "#f2a33c", "#2fb79f", "#d465b5", "#8d72e8", "
 const ARROWS = new Map([["right", 0], ["down", 1], ["left", 2], ["up", 3]]);
 
 let shown = null;
-let byPolicy = false;
+let policyChosen = false;
 
 for (const [id, policy] of [["show-values", false], ["show-policy", true]]) {
   $(id).onclick = () => {
-    byPolicy = policy;
+    policyChosen = policy;
     $("show-values").setAttribute("aria-pressed", !policy);
     $("show-policy").setAttribute("aria-pressed", policy);
     draw();
@@ -36,10 +36,11 @@ function draw() {
   const canvas = $("map");
   const { clientWidth: width, clientHeight: height } = canvas;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-  write($("map-note"), shown ? `after episode ${number(shown.map.episode)}` : "after the first episode");
+  write($("map-note"), shown ? (shown.map.episode ? `after episode ${number(shown.map.episode)}` : "at the start") : "after the first episode");
   if (!shown) return [$("map-key"), $("map-held")].forEach((element) => element.replaceChildren());
 
   const { map, actions, sample } = shown;
+  const byPolicy = policyChosen || map.values.every((value) => value == null);
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const box = frame(map, width, height);
@@ -53,7 +54,7 @@ function draw() {
     const [x, y] = corner(box, map, at);
     const cell = map.cells?.[at];
     const share = (value - low) / (high - low) || 0;
-    const empty = value == null || "#GX".includes(cell ?? ".");
+    const empty = (byPolicy ? map.actions[at] < 0 : value == null) || "#GX".includes(cell ?? ".");
     pen.fillStyle = cell === "#" ? wall : empty ? blank : byPolicy ? actionColour(map.actions[at]) : shade(share);
     const [left, top] = [Math.round(x), Math.round(y)];
     pen.fillRect(left, top, Math.round(x + box.across) - left - gap, Math.round(y + box.down) - top - gap);
@@ -67,7 +68,7 @@ function draw() {
   if (map.x) axes(pen, map, box);
   const here = sample && cellOf(map, sample.readings);
   if (here != null && here >= 0 && here < map.values.length) ring(pen, corner(box, map, here), box);
-  key(map, actions, known.length ? [low, high] : []);
+  key(map, actions, byPolicy, known.length ? [low, high] : []);
 }
 
 function frame(map, width, height) {
@@ -125,7 +126,7 @@ function axes(pen, map, box) {
   for (const [at, edge] of ticks(map.y, box.down, 30)) pen.fillText(label(edge), box.left - 5, bottom - (at + 1) * box.down);
 }
 
-function key(map, actions, [low, high]) {
+function key(map, actions, byPolicy, [low, high]) {
   const swatch = (background, kind) => {
     const element = make("i", kind);
     element.style.background = background;

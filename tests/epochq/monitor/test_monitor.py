@@ -44,7 +44,7 @@ def test_the_page_follows_a_run_and_stops_it(broker, site, page, tmp_path):
     with real_run("cartpole", tmp_path, "--set", f"telemetry.url={broker.url('pole')}") as process:
         page.goto(f"{site}#pole")
         expect(page.locator("#map-note")).to_contain_text("after episode")
-        expect(page.locator("#sensors .chart")).to_have_count(4)
+        expect(page.locator("#sensors .chart")).to_have_count(5)
         expect(page.locator("#sweep-figures")).to_contain_text("mean reset")
         assert painted(page.locator("#map")) > 3 and painted(page.locator("#steps canvas")) > 3
         page.set_viewport_size({"width": 360, "height": 700})
@@ -52,6 +52,7 @@ def test_the_page_follows_a_run_and_stops_it(broker, site, page, tmp_path):
         page.click("#stop")
         assert process.wait(PATIENCE_S) == 0
     expect(page.locator("#notice")).to_contain_text("stopped by a command over MQTT")
+    expect(page.locator("#notice")).to_contain_text(f"saved in {tmp_path / 'run'}")
     page.click("#forget")
     expect(page.locator("#empty")).to_be_visible()
 

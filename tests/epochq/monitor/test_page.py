@@ -1,10 +1,16 @@
 """What the page says in awkward states, and on a phone."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from playwright.sync_api import expect
 
+import epochq
+from epochq.controller.errors import Stopped
+from epochq.session import Session
 from tests.broker import Broker
-from tests.watching import Listener, frames, status, web_monitor
+from tests.runs import Counter
+from tests.watching import PATIENCE_S, Listener, frames, status, web_monitor
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +74,37 @@ def test_a_phone_keeps_stop_and_every_warning_in_view(tell, page):
     assert page.evaluate("scrollY") > 500
     for part in ("#stop", "#state", "#notice", "#stop-all"):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
+
+
+def test_a_resumed_run_shows_its_map_at_once_and_a_stop_is_no_collapse(served, page, tmp_path):
+    class Stalling(Counter):
+        """In real time its episodes last until they are stopped."""
+
+        def step(self, action):
+            step = super().step(action)
+            step.truncated = self.steps == 20 and not self.context.realtime
+            return step
+
+    def resume():
+        with pytest.raises(Stopped):
+            session.execute_blocking()
+
+    site, sender = served
+    options = {"settings": {"learner.name": "q"}, "out": tmp_path / "run"}
+    epochq.train(Stalling(10**5, 200.0), 3, **options)
+    options["settings"]["telemetry.url"] = next(frames(site))["source"] + "/resumed"
+    session = Session(Stalling(10**5, 200.0), episodes=9, realtime=True, resume=True, **options)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(resume)
+        try:
+            page.goto(f"{site}#resumed")
+            expect(page.locator("#map-note")).to_have_text("after episode 3")
+            expect(page.locator("#state")).to_have_text("running")
+            page.click("#stop")
+            running.result(PATIENCE_S)
+        finally:
+            session.run.abort(Stopped("the test is over"))
+    expect(page.locator("#state")).to_have_text("stopped")
+    expect(page.locator("#figures")).to_contain_text("Episodes4 of 9Last episode20 steps")
+    expect(page.locator("#steps b")).to_have_text("20")
+    sender.publish("epochq/resumed/status", b"")

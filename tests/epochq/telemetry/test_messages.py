@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
 
 from epochq.controller.errors import BadInput
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Sensor, Spec
-from epochq.controller.policy import TablePolicy
-from epochq.telemetry import outbox, reports, telemetry_observer
+from epochq.controller.policy import Policy, TablePolicy
+from epochq.controller.settings import parse
+from epochq.telemetry import outbox, reports
 from epochq.telemetry.curve import LearningCurve
-from epochq.telemetry.messages import MAX_CURVE_POINTS, Map, Status
+from epochq.telemetry.messages import MAX_CURVE_POINTS, Status
+from epochq.telemetry.observer import Telemetry
+from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture
 from epochq.telemetry.sidecar import line
 from epochq.telemetry.topics import LARGEST_MESSAGE, is_stop
@@ -36,13 +38,13 @@ from tests.runs import Counter
 )
 def test_a_bad_table_is_refused_without_repeating_a_password(settings, said):
     with pytest.raises(BadInput, match=said) as refusal:
-        telemetry_observer(settings, watch=False, plant_name="maze", learner_name="q")
+        parse(TelemetryOptions, settings, "telemetry")
     assert "hunter2" not in str(refusal.value)
 
 
 def test_default_names_are_one_topic_level_and_differ():
-    make = {"watch": False, "plant_name": "my maps/a#+b.txt", "learner_name": "q"}
-    first, second = (telemetry_observer({"url": "mqtt://127.0.0.1"}, **make).name for _ in range(2))
+    options = TelemetryOptions(url="mqtt://127.0.0.1")
+    first, second = (Telemetry(options, False, "my maps/a#+b.txt", "q", None).name for _ in range(2))
     assert first[:4] == second[:4] == "a-b-" and first != second
 
 
@@ -129,9 +131,7 @@ def test_each_cell_of_a_slice_is_the_state_that_its_axes_name(shape, data):
     policy = numbered(math.prod(shape), tuple(tuple(map(float, range(1, bins))) for bins in shape))
     typical = np.array([data.draw(st.integers(0, bins - 1)) for bins in shape], float)
     axes = data.draw(st.permutations(range(len(shape))))[:2] if data.draw(st.booleans()) else []
-    drawn = TypeAdapter(Map).validate_python(
-        {"episode": 1} | picture(Spec(actions=1, sensors=sensors), policy, axes, typical)
-    )
+    drawn = picture(Spec(actions=1, sensors=sensors), policy, axes, typical[None], 1)
     row, column = data.draw(st.integers(0, drawn.rows - 1)), data.draw(st.integers(0, drawn.columns - 1))
     readings = drawn.held | {drawn.x.name: [0, *drawn.x.edges][column]}
     if drawn.y:
@@ -141,9 +141,24 @@ def test_each_cell_of_a_slice_is_the_state_that_its_axes_name(shape, data):
 
 @pytest.mark.parametrize("layout", [(), ("." * 1000,) * 1000])
 def test_a_million_states_make_a_small_message(layout):
-    drawn = picture(Spec(actions=1, states=10**6, layout=layout), numbered(10**6), [], np.zeros(1))
-    assert len(json.dumps(drawn)) < LARGEST_MESSAGE / 2
-    assert drawn["actions"][1] == drawn["stride"] and max(drawn["actions"]) > 0.98e6
+    drawn = picture(Spec(actions=1, states=10**6, layout=layout), numbered(10**6), [], np.zeros(1), 1)
+    assert len(line([drawn])) < LARGEST_MESSAGE / 2
+    assert drawn.actions[1] == drawn.stride and max(drawn.actions) > 0.98e6
+
+
+def test_a_policy_that_is_no_table_is_drawn_by_its_nearest_actions():
+    class Damper(Policy):
+        def act(self, observation, applied=None, trusted=True):
+            return (-observation[1],)
+
+    smooth = {"action_values": ((-1.0,), (0.0,), (1.0,)), "actuator_ranges": ((-1.0, 1.0),)}
+    spec = Spec(actions=3, sensors=(Sensor("x"), Sensor("speed")), **smooth)
+    drawn = picture(spec, Damper(), [], np.array([[0.0, -1.0], [1.0, 1.0]]), 1)
+    assert drawn.y.name == "speed" and [drawn.actions[at] for at in (0, len(drawn.actions) // 2, -1)] == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_an_unknown_axis_is_refused():
