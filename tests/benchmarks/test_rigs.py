@@ -9,7 +9,7 @@ import epochq
 from benchmarks.rigs.flaws import Drive, Gauge, Machine
 from benchmarks.rigs.reference import DESIGNS, Reference
 from benchmarks.rigs.table import RIGS, Trial, held
-from benchmarks.rigs.trials import attempt
+from benchmarks.rigs.trials import Referee, attempt
 
 QUICK = {"learner.name": "q", "loop.max_steps": 5}
 
@@ -66,3 +66,10 @@ def test_a_run_stops_as_soon_as_it_is_decided(verdicts, counts):
     assert attempt(RIGS["plate"].config, solved, 3, 0, QUICK)[:3] == counts
     episodes = epochq.train(RIGS["plate"].config, len(verdicts), 0, settings=QUICK).episodes
     assert seen == pytest.approx([episode.reward for episode in episodes])
+
+
+def test_an_encore_follows_the_first_streak_whatever_happens_in_it():
+    remaining = list("-+++--+++-")
+    referee = Referee(lambda trial: remaining.pop(0) == "+", limit=1, encore=6)
+    assert len(referee.watch(RIGS["plate"].config, 0, QUICK).episodes) == 10
+    assert referee.trials == 1
