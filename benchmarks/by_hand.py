@@ -23,14 +23,15 @@ class ByHand:
         return self._record(chosen, action, reward, learn, terminated, observation)
 
     def end_episode(self, outcome):
-        self.learner.absorb(self._ring.view(self._absorbed))
+        self.learner.absorb(self._ring.view(self._absorbed, self._ring.count))
         self._absorbed = self._ring.count
         self.learner.end_episode(outcome)
 
     def _record(self, chosen, applied, reward, trusted, terminated, observation):
         ring = self._ring
+        chosen, applied = (it if isinstance(it, tuple) else int(it) for it in (chosen, applied))
         ring.append(0.0, 1, self._steps, chosen, applied, reward, 0.0, trusted, terminated, observation)
         if ring.count - self._absorbed == ring.capacity:
-            self.learner.absorb(ring.view(self._absorbed))
+            self.learner.absorb(ring.view(self._absorbed, ring.count))
             self._absorbed = ring.count - 1
         return chosen

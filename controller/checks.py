@@ -70,22 +70,23 @@ def checked_arrays(learner: Learner) -> Arrays:
     raise Call("save", learner=learner).fault("must return numeric arrays, by name, from save")
 
 
-class Actions(dict[Any, Action]):
-    """Maps each action that the plant can take to itself, a number as a plain int. Any other is a fault."""
-
-    def __init__(self, spec: Spec, source: Call) -> None:
-        super().__init__({number: number for number in range(spec.actions)})
-        self._ranges, self._source = spec.actuator_ranges, source
-
-    def __missing__(self, values: Any) -> Action:
-        if isinstance(values, tuple) and 0 < len(values) == len(self._ranges):
-            for value, (low, high) in zip(values, self._ranges):  # noqa: B905
+def checked_action(spec: Spec, action: Any, source: Call) -> Action:
+    """As a plain int or tuple, if the plant can take it."""
+    try:
+        if not isinstance(action, tuple):
+            if 0 <= (number := operator.index(action)) < spec.actions:
+                return number
+        elif action:
+            for value, (low, high) in zip(action, spec.actuator_ranges, strict=True):
                 if not low <= value <= high:
                     break
             else:
-                return values
-        verb = "applied" if self._source.learner is None else "chose"
-        raise self._source.fault(f"{verb} an impossible action: {_show(values)}")
+                return action
+    except (TypeError, ValueError):
+        pass
+    raise source.fault(
+        f"{'applied' if source.learner is None else 'chose'} an impossible action: {_show(action)}"
+    )
 
 
 def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
@@ -94,8 +95,9 @@ def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
 
     def discrete(state: Observation, reward: float) -> Observation:
         try:
-            if 0 <= operator.index(state) < states and abs(reward) < _MAX_REWARD:
-                return state
+            number = state if type(state) is int else operator.index(state)
+            if number >= 0 and number < states and abs(reward) < _MAX_REWARD:
+                return number
         except TypeError:
             pass
         raise _explain(spec, state, reward)

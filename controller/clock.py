@@ -10,10 +10,10 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from epochq.controller.errors import EpisodeFault
-from epochq.controller.plant import Action, Observation, Step
+from epochq.controller.plant import Action, Observation, Plant, Simulation, Step
 from epochq.controller.sweeper import Sweeper, Sweeps
 from epochq.controller.timing import Punctuality, Timing
 from epochq.eventloop import sleep_until
@@ -29,15 +29,10 @@ _HEAD_START_S = 1.0
 _LAST_SWEEP_S = 2.0
 
 
-class Phases(NamedTuple):
-    """The calls that make up a tick."""
-
-    observe: Callable[[], Awaitable[Step]]
-    learn: Callable[..., Action]
-    apply: Callable[[Action], None]
-    record: Callable[..., None]
-
-
+Observe = Callable[[], Awaitable[Step]]
+Learn = Callable[..., Action]
+Apply = Callable[[Action], None]
+Record = Callable[..., None] | None
 Reset = Callable[[], Awaitable[Observation]]
 
 
@@ -70,9 +65,15 @@ class Clock(ABC):
     @abstractmethod
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation: ...
 
-    def paced(self, phases: Phases) -> Phases:
+    def paced(
+        self, observe: Observe, learn: Learn, apply: Apply, record: Record
+    ) -> tuple[Observe, Learn, Apply, Record]:
         """An episode is about to begin. Returns the calls that its ticks are to make."""
-        return phases
+        return observe, learn, apply, record
+
+    def shortcut(self, plant: Plant) -> Callable[[Action], Step] | None:
+        """One plain call that does the same as `apply`, a period's wait and `observe`, if there is one."""
+        return None
 
     @abstractmethod
     def start(self, ticks: int) -> None:
@@ -99,6 +100,10 @@ class VirtualClock(Clock):
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
         await sweeps.finish()
         return await reset()
+
+    def shortcut(self, plant: Plant) -> Callable[[Action], Step] | None:
+        plain = (type(plant).apply, type(plant).observe) == (Simulation.apply, Simulation.observe)
+        return plant.step if plain and isinstance(plant, Simulation) else None
 
     def start(self, ticks: int) -> None:
         self.origin = ticks * self.period
@@ -141,15 +146,17 @@ class RealClock(Clock):
         sweeps.book(sweeper.spent_s, perf_counter() - began, sweeper.finished)
         return observation
 
-    def paced(self, phases: Phases) -> Phases:
+    def paced(
+        self, observe: Observe, learn: Learn, apply: Apply, record: Record
+    ) -> tuple[Observe, Learn, Apply, Record]:
         observed = learned = applied = 0.0
         self._collecting |= gc.isenabled()
         gc.disable()
 
-        async def observe() -> Step:
+        async def observe_on_time() -> Step:
             nonlocal observed
             on_time = await self._wait()
-            step = await phases.observe()
+            step = await observe()
             observed = perf_counter()
             if on_time and observed - self._woke < self.period:
                 return step
@@ -157,23 +164,24 @@ class RealClock(Clock):
                 step.observation, step.reward, step.terminated, step.truncated, step.applied, stale=True
             )
 
-        def learn(*transition: Any) -> Action:
+        def timed_learn(*transition: Any) -> Action:
             nonlocal learned, applied
-            action = phases.learn(*transition)
+            action = learn(*transition)
             learned = applied = perf_counter()
             return action
 
-        def apply(action: Action) -> None:
+        def timed_apply(action: Action) -> None:
             nonlocal applied
-            phases.apply(action)
+            apply(action)
             applied = perf_counter()
 
-        def record(*tick: Any) -> None:
-            phases.record(*tick)
+        def timed_record(*tick: Any) -> None:
+            if record:
+                record(*tick)
             spent = (observed - self._woke, learned - observed, applied - learned, perf_counter() - applied)
             self._punctuality.account(spent, self._woke - self._last_woke)
 
-        return Phases(observe, learn, apply, record)
+        return observe_on_time, timed_learn, timed_apply, timed_record
 
     def start(self, ticks: int) -> None:
         self._deadline = self._woke = perf_counter()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from epochq import eventloop
-from epochq.controller.checks import Actions, Call, checker
+from epochq.controller.checks import Call, checked_action, checker
 from epochq.controller.plant import Context, Plant, Spec
 
 
@@ -87,7 +87,7 @@ class PlantConformance(ABC):
             step = await plant.observe()
             observation = check(step.observation, step.reward)
             if step.applied is not None:
-                _ = Actions(plant.spec, Call("observe"))[step.applied]
+                checked_action(plant.spec, step.applied, Call("observe"))
             seen.append((copy.copy(observation), step.reward, step.terminated))
             over = step.terminated or step.truncated
         return seen

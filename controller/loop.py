@@ -61,10 +61,10 @@ class Run:
         if past:
             self.context.rng.bit_generator.state = past.random_state
         self._clock = RealClock(spec.rate_hz, min_reset_s) if realtime else VirtualClock(spec.rate_hz)
-        self._ring = TickRing(spec)
-        self._guard = Guard(plant, lambda: self._ring.count)
+        self._guard: Guard = Guard(plant, lambda: len(self.episodes) + self._ticker.ticks + self.steps)
+        self._resetting = Call("reset", spec.reset_timeout_s)
         self._sweeps = Sweeps(learner, self._swept, self._pause)
-        self._ticker = Ticker(plant, learner, self._clock, self._guard, self._ring, hang_s)
+        self._ticker: Ticker = Ticker(plant, learner, self._clock, self._guard, hang_s)
 
     @property
     def spec(self) -> Spec:
@@ -80,7 +80,7 @@ class Run:
         return episode.steps if episode else 0
 
     def tick_ring(self) -> TickRing:
-        return self._ring
+        return self._ticker.ring()
 
     def timing(self) -> Timing:
         return self._clock.timing(self._ticker.ticks + self.steps, self._ticker.unlearned, self._sweeps)
@@ -155,7 +155,7 @@ class Run:
 
     def _reset(self) -> Awaitable[Observation]:
         self.resumable = False
-        return self._guard.reset(self._ticker.resetting)
+        return self._guard.reset(self._resetting)
 
     def _end_episode(self, outcome: Outcome) -> None:
         episode, self.phase = self._ticker.take(outcome), "resetting"

@@ -57,7 +57,8 @@ class RunView(Protocol):
     def resumable(self) -> bool:
         """False while a checkpoint would not continue as the uninterrupted run does."""
 
-    def tick_ring(self) -> TickRing: ...
+    def tick_ring(self) -> TickRing:
+        """The recent ticks. They may not be recorded until somebody asks, so ask in `started`."""
 
     def timing(self) -> Timing: ...
 

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
-from epochq.controller.checks import Actions, Call, checker, consult
-from epochq.controller.clock import Clock, Phases
+from epochq.controller.checks import Call, checked_action, checker, consult
+from epochq.controller.clock import Clock
 from epochq.controller.learner import Learner, Outcome
 from epochq.controller.observer import Episode
 from epochq.controller.plant import Context, Observation, Plant
@@ -13,22 +14,28 @@ from epochq.controller.ticks import NO_ACTION, TickRing
 
 
 class Ticker:
+    """Each line of its loop is a few percent of a grid's tick: measure a change with benchmarks/tick.py."""
+
     def __init__(
-        self, plant: Plant, learner: Learner, clock: Clock, guard: Guard, ring: TickRing, hang_s: float | None
+        self, plant: Plant, learner: Learner, clock: Clock, guard: Guard, hang_s: float | None
     ) -> None:
         self.episode: Episode | None = None
         """The one under way."""
         self.ticks = self.unlearned = 0
-        self._plant, self._learner, self._clock, self._guard, self._ring = plant, learner, clock, guard, ring
-        self._check, self._absorbed = checker(learner.spec), 0
+        self._plant, self._learner, self._clock, self._guard = plant, learner, clock, guard
+        self._check = checker(learner.spec)
         limit_s = hang_s or clock.hang_s
-        self.resetting = Call("reset", learner.spec.reset_timeout_s)
-        self._ticking, self._stepping = Call("a tick", limit_s), Call("step", limit_s, learner)
-        self._beginning = Call("begin", None, learner)
-        self._applied, self._chosen = (
-            Actions(learner.spec, self._ticking),
-            Actions(learner.spec, self._stepping),
-        )
+        self._calls = Call("begin", None, learner), Call("step", limit_s, learner), Call("a tick", limit_s)
+        self._ring: TickRing | None = None
+        self._absorbed = 0
+        self._simulate = clock.shortcut(plant)
+        if type(learner).absorb is not Learner.absorb:
+            self.ring()
+
+    def ring(self) -> TickRing:
+        """Ticks are recorded only if the learner absorbs them, or once somebody has asked."""
+        self._ring = self._ring or TickRing(self._learner.spec)
+        return self._ring
 
     async def play(
         self, start: Observation, context: Context, pause: Callable[[], Awaitable[None]]
@@ -36,53 +43,63 @@ class Ticker:
         """From the state that a reset left, until the plant has been stopped."""
         plant, learner, clock, guard, ring = self._plant, self._learner, self._clock, self._guard, self._ring
         observe, learn, apply, record = clock.paced(
-            Phases(plant.observe, learner.step, plant.apply, ring.append)
+            plant.observe, learner.step, plant.apply, ring.write if ring else None
         )
-        check, chosen, ticking, stepping = self._check, self._chosen, self._ticking, self._stepping
-        max_steps, period, number = learner.spec.max_steps, clock.period, context.episodes + 1
-        steps, next_pause = 0, clock.ticks_per_pause
+        (beginning, stepping, ticking), check, spec = self._calls, self._check, learner.spec
+        actions, max_steps, period, number = spec.actions, spec.max_steps, clock.period, context.episodes + 1
+        steps, next_pause, simulate = 0, clock.ticks_per_pause, self._simulate
 
         observation = check(start, 0)
-        guard.call = self._beginning
-        action = chosen[learner.begin(observation)]
+        guard.call = beginning
+        action: Any = checked_action(spec, learner.begin(observation), beginning)
         guard.check()
-        guard.call, self._absorbed = ticking, ring.count
+        guard.call = ticking
         self.episode = episode = Episode(0, 0.0, "truncated")
         try:
             apply(action)
         finally:
             clock.start(context.ticks)
-            ring.append(clock.origin, number, 0, action, NO_ACTION, 0.0, 0.0, True, False, observation)
+            if ring:
+                self._absorbed = ring.count
+                ring.append(clock.origin, number, 0, action, NO_ACTION, 0.0, 0.0, True, False, observation)
         while True:
-            step = await observe()
+            step = simulate(action) if simulate else await observe()
             reward, terminated, trusted = step.reward, step.terminated, not step.stale
-            applied = action if step.applied is None else self._applied[step.applied]
+            applied = action if step.applied is None else checked_action(spec, step.applied, ticking)
             observation = check(step.observation, reward)
             guard.call = stepping
-            action = chosen[learn(applied, reward, observation, terminated, trusted)]
+            action = learn(applied, reward, observation, terminated, trusted)
             guard.call = ticking
-            steps += 1
-            if (over := terminated or step.truncated or steps >= max_steps) or guard.halting:
-                action = NO_ACTION
+            episode.steps = steps = steps + 1
+            episode.reward += reward
+            if not trusted:
+                self.unlearned += 1
+            over = terminated or step.truncated or steps >= max_steps
+            sent = NO_ACTION
             try:
-                if action != NO_ACTION:
-                    apply(action)
+                if not (over or guard.halting):
+                    if type(action) is not int or action < 0 or action >= actions:
+                        action = checked_action(spec, action, stepping)
+                    sent = action
+                    if not simulate:
+                        apply(action)
             finally:  # the learner has taken this step, whatever became of the next action
-                episode.steps = steps
-                episode.reward += reward
-                if not trusted:
-                    self.unlearned += 1
-                late = clock.lateness
-                time = clock.origin + steps * period + late
-                record(time, number, steps, action, applied, reward, late, trusted, terminated, observation)
-            if action == NO_ACTION:
-                if not over:
-                    raise asyncio.CancelledError
+                if ring and record:
+                    late = clock.lateness
+                    time = clock.origin + steps * period + late
+                    record(
+                        next(ring.slots), time, number, steps, sent, applied, reward, late, trusted,
+                        terminated, observation,
+                    )  # fmt: skip
+                    ring.count += 1
+            if over:
                 await guard.stop()
                 return "terminated" if terminated else "truncated"
+            if sent is NO_ACTION:
+                raise asyncio.CancelledError
             if steps == next_pause:
                 next_pause, guard.call = steps + clock.ticks_per_pause, None
-                if ring.count - self._absorbed + clock.ticks_per_pause > ring.capacity:
+                if ring and ring.count - self._absorbed + clock.ticks_per_pause > ring.capacity:
                     self.hand_over()
                 await pause()
                 guard.call = ticking
@@ -98,5 +115,6 @@ class Ticker:
 
     def hand_over(self) -> None:
         """Give the learner the ticks that it has not had."""
-        consult(self._learner, "absorb", self._ring.view(self._absorbed))
-        self._absorbed = self._ring.count - 1
+        if ring := self._ring:
+            consult(self._learner, "absorb", ring.view(self._absorbed, ring.count))
+            self._absorbed = ring.count - 1

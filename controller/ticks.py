@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -58,61 +60,58 @@ class TickRing:
         """Rows ever appended."""
         self._memory = bytearray(self.capacity * self.dtype.itemsize)
         self._rows = np.frombuffer(self._memory, self.dtype)
-        self.append = self._appender(spec)
-        """Takes the fields of `HEAD`, in order, and the observation. Either action may be a tuple."""
+        self.slots = chain.from_iterable(repeat(range(0, len(self._memory), self.dtype.itemsize)))
+        self.write = _writer(spec, self._memory)
+
+    def append(self, *fields: Any) -> None:
+        """Takes the fields of `HEAD`, in order, and the observation. Either action may be a tuple.
+
+        The tick spares itself this call, and takes the two steps itself.
+        """
+        self.write(next(self.slots), *fields)
+        self.count += 1
 
     def since(self, position: int) -> tuple[Ticks, int]:
         """For any thread: a copy of the rows from `position` on that are still held, and where they end."""
         end = self.count
         # Half the ring is margin, against the writer coming round while the rows are copied.
-        return self._between(max(position, end - self.capacity // 2, 0), end).copy(), end
+        return self.view(max(position, end - self.capacity // 2, 0), end).copy(), end
 
-    def view(self, position: int) -> Ticks:
-        """For the writer's thread: the rows from `position` on that are still held, until its next append."""
-        return self._between(max(position, self.count - self.capacity), self.count)
-
-    def _between(self, start: int, end: int) -> Ticks:
+    def view(self, start: int, end: int) -> Ticks:
+        """For the writer's thread: those of these rows that are still held, until its next append."""
+        if end - start > self.capacity:
+            start = end - self.capacity
         first = start % self.capacity
         last = first + end - start
         if last <= self.capacity:
             return self._rows[first:last]
         return np.concatenate([self._rows[first:], self._rows[: last - self.capacity]])
 
-    def _appender(self, spec: Spec) -> Callable[..., None]:
-        memory, size, capacity = self._memory, self.dtype.itemsize, self.capacity
-        actuators, discrete = len(actuators_of(spec)), not spec.sensors
-        head, values = f"<dIIiidf??{len(readings_of(spec))}d", struct.Struct(f"<{actuators}d")
-        pack_head, pack = struct.Struct(head).pack_into, struct.Struct(head + f"{values.size}s" * 2).pack_into
-        commands = [values.pack(*row) for row in spec.action_values or [()] * spec.actions]
-        commands.append(bytes(values.size))  # NO_ACTION's
 
-        def append(
-            time: float, episode: int, step: int, action: Any, applied: Any, reward: float,
-            lateness: float, trusted: bool, terminated: bool, seen: Observation,
-        ) -> None:  # fmt: skip
-            if type(action) is int:
-                command = commands[action]
-            else:
-                action, command = BY_VALUE, values.pack(*action)
-            if type(applied) is int:
-                before = commands[applied]
-            else:
-                applied, before = BY_VALUE, values.pack(*applied)
-            pack(
-                memory, self.count % capacity * size, time, episode, step, action, applied, reward,
-                lateness, trusted, terminated, *((seen,) if discrete else seen), command, before,
-            )  # fmt: skip
-            self.count += 1
+def _writer(spec: Spec, memory: bytearray) -> Callable[..., None]:
+    head, values = f"<dIIiidf??{len(readings_of(spec))}d", struct.Struct(f"<{len(actuators_of(spec))}d")
+    discrete = not spec.sensors
+    if discrete and not values.size:
+        return partial(struct.Struct(head).pack_into, memory)
+    pack = struct.Struct(head + f"{values.size}s" * 2).pack_into
+    commands = [values.pack(*row) for row in spec.action_values or [()] * spec.actions]
+    commands.append(bytes(values.size))  # NO_ACTION's
 
-        # A grid's whole tick takes about 1 µs, so it would notice even empty commands.
-        def append_state(
-            time: float, episode: int, step: int, action: int, applied: int, reward: float,
-            lateness: float, trusted: bool, terminated: bool, state: int,
-        ) -> None:  # fmt: skip
-            pack_head(
-                memory, self.count % capacity * size, time, episode, step, action, applied, reward,
-                lateness, trusted, terminated, state,
-            )  # fmt: skip
-            self.count += 1
+    def write(
+        offset: int, time: float, episode: int, step: int, action: Any, applied: Any, reward: float,
+        lateness: float, trusted: bool, terminated: bool, seen: Observation,
+    ) -> None:  # fmt: skip
+        if type(action) is int:
+            command = commands[action]
+        else:
+            action, command = BY_VALUE, values.pack(*action)
+        if type(applied) is int:
+            before = commands[applied]
+        else:
+            applied, before = BY_VALUE, values.pack(*applied)
+        pack(
+            memory, offset, time, episode, step, action, applied, reward, lateness, trusted, terminated,
+            *((seen,) if discrete else seen), command, before,
+        )  # fmt: skip
 
-        return append_state if discrete and not actuators else append
+    return write

@@ -18,6 +18,9 @@ class Progress(Observer):
         self._live = sys.stderr.isatty()
         self._drawn = self._listed = 0.0
 
+    def started(self, run: RunView) -> None:
+        run.tick_ring()  # for each episode's last readings
+
     def episode_ended(self, run: RunView) -> None:
         number, episode = len(run.episodes), run.episodes[-1]
         milestone = number <= 10 or number % max(1, run.target // _LINES) == 0 or number == run.target
@@ -47,7 +50,7 @@ def _limits_passed(run: RunView) -> str:
     if run.episodes[-1].outcome != "terminated" or not run.spec.sensors:
         return ""
     ring = run.tick_ring()
-    last = ring.view(ring.count - 1)["readings"][0]
+    last = ring.view(ring.count - 1, ring.count)["readings"][0]
     return "".join(
         f"  {sensor.name} past its limit"
         for sensor, reading in zip(run.spec.sensors, last, strict=True)

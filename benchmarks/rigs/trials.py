@@ -39,7 +39,7 @@ class Referee(Observer):
 
     def episode_ended(self, run):
         ring = run.tick_ring()
-        ticks, self.position = ring.view(self.position)[1:], ring.count
+        ticks, self.position = ring.view(self.position, ring.count)[1:], ring.count
         self.verdicts.append(self.solved(Trial(ticks["reward"].tolist(), bool(ticks["terminated"][-1]))))
         self.in_a_row = self.in_a_row + 1 if self.verdicts[-1] else 0
         if self.trials < math.inf:
