@@ -88,6 +88,9 @@ class Run:
     def health(self) -> Health:
         return Health(self.plant.health, self.learner.health)
 
+    def waiting_for(self) -> str:
+        return self.plant.waiting_for
+
     def random_state(self) -> Mapping[str, Any]:
         return self.context.rng.bit_generator.state
 

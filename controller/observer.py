@@ -64,6 +64,9 @@ class RunView(Protocol):
 
     def health(self) -> Health: ...
 
+    def waiting_for(self) -> str:
+        """What holds up the plant's reset, if it says."""
+
     def random_state(self) -> Mapping[str, Any]:
         """Of the plant's generator."""
 

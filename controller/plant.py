@@ -160,6 +160,8 @@ class Plant(ABC):
     """Set before `open`."""
     health: Mapping[str, float] = MappingProxyType({})
     """Counters worth watching, such as a link's lost frames. Another thread may copy them."""
+    waiting_for = ""
+    """What holds up the reset, if a watcher should know: "a person to ...", for instance."""
     native: Codec | None = None
 
     async def open(self) -> None:  # noqa: B027

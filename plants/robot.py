@@ -64,7 +64,9 @@ class Robot(Plant):
                     if self._manual:
                         reason = f"That is no start state: {problem}. " if problem else ""
                         request = f"{reason}Put the rig back at its start and press Enter."
+                        self.waiting_for = f"a person. {request}"
                         await self.conversation.while_held(self._ask(request))
+                    self.waiting_for = ""
                     round_trip_s = await self._measure()
                     start = await self._arm_and_reset()
                 except (BadLink, Refused):
@@ -155,6 +157,7 @@ class Robot(Plant):
             await conversation.hello()
             return self._wire()
         log.warning("%s: the link is down; trying to make it again for %g s", conversation.link, limit_s)
+        self.waiting_for = "its link, which is down."
         deadline = perf_counter() + limit_s
         while True:
             try:

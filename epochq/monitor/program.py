@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Coroutine
+from operator import itemgetter
 from typing import Any
 
 from rich.console import Console
@@ -21,6 +22,7 @@ _REDRAW_S = 0.5
 _POLL_S = 0.1
 _ROLL_CALL_S = 2 * HEARTBEAT_S
 _STOP_S = 8.0
+_NEWS = itemgetter("name", "run", "state", "reason", "stop", "episodes")
 
 
 async def watch(address: Address, page: tuple[str, int | None] | None, as_json: bool) -> None:
@@ -96,14 +98,14 @@ async def _draw(fleet: Fleet, footer: str) -> None:
 
 async def _log(fleet: Fleet, as_json: bool) -> None:
     """A line whenever a run's state, stop or count of episodes has changed."""
-    told, noted = set[tuple[object, ...]](), {CONNECTING}
+    told, noted = set[object](), {CONNECTING}
     while sys.stdout.writable():
         rows = fleet.rows()
         notes = [fleet.trouble or f"following {fleet.source}", *terminal.twin_warnings(rows)]
         for note in notes:
             if note not in noted:
                 _note(note)
-        news = {tuple(row[key] for key in ("name", "run", "state", "stop", "episodes")): row for row in rows}
+        news = {_NEWS(row): row for row in rows}
         for key, row in news.items():
             if key not in told:
                 _print(row, as_json)

@@ -59,7 +59,7 @@ class Reporter:
 
     def repeat(self) -> None:
         """Have the next report tell a new listener where the run stands."""
-        self._phase, self._curve_told, self._heartbeat_due = "", 0, 0.0
+        self._told, self._curve_told, self._heartbeat_due = ("", ""), 0, 0.0
 
     def swept(self, reset_s: float, finished: bool) -> None:
         episodes = self._run.episodes
@@ -84,10 +84,11 @@ class Reporter:
         if heartbeat := ending or now >= self._heartbeat_due:
             self._heartbeat_due = now + 0.9 * HEARTBEAT_S
             yield from self._vitals()
+        awaited = run.waiting_for() if phase == "resetting" else ""
+        state, reason = ending or (phase, awaited and f"waiting for {awaited}")
         # How a run ended is told once, by `ending`.
-        if ending or (phase != "stopped" and (heartbeat or phase != self._phase)):
-            self._phase = phase
-            state, reason = ending or (phase, "")
+        if ending or (phase != "stopped" and (heartbeat or (state, reason) != self._told)):
+            self._told = state, reason
             dropped = self._episode_ration.dropped + self._sweep_ration.dropped
             yield replace(
                 self._status, state=state, reason=reason, episodes=count, steps=run.steps, dropped=dropped

@@ -45,6 +45,7 @@ function heading(row, status, timing, frame) {
   const saved = status.out ? `It is saved in ${status.out}` : status.out === "" ? "It was given no folder, and is not saved." : "";
   const notice = {
     silent: `Silent for at least ${duration(row.quiet_s)}${row.reason ? `: ${row.reason}` : ""}. The robot may still be moving. All below is old.`,
+    waiting: `The rig is ${row.reason} The readings below are old.`,
     unknown: "This page is cut off from the run, which may be going on. All below is old.",
     offline: `Offline: ${row.reason}.${when} Check that the robot is at rest.`,
     fault: `The run ended in a fault: ${row.reason}.${status.out ? ` Its folder is ${status.out}` : ""}`,
@@ -52,7 +53,7 @@ function heading(row, status, timing, frame) {
     finished: `The run has finished. ${saved}`,
   }[row.state];
   showBanner($("notice"), notice, row.state);
-  $("panels").classList.toggle("stale", ["silent", "unknown", "offline"].includes(row.state));
+  $("panels").classList.toggle("stale", ["silent", "unknown", "offline", "waiting"].includes(row.state));
 }
 
 function figures(row, status, timing, real) {

@@ -3,7 +3,7 @@
 export const $ = (id) => document.getElementById(id);
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const atRest = (row) => ["finished", "stopped", "fault"].includes(row.state);
-export const isLive = (row) => ["opening", "resetting", "running"].includes(row.state);
+export const isLive = (row) => ["opening", "resetting", "waiting", "running"].includes(row.state);
 
 export function make(tag, className = "", ...children) {
   const element = document.createElement(tag);

@@ -91,8 +91,8 @@ function counted(values, valueOf, rows) {
 }
 
 export function showTally(rows, { trouble, closing }, lost) {
-  const failures = counted(["silent", "unknown", "offline", "fault"], (row) => row.state, rows);
-  const rest = counted(["live", "stopped", "finished"], (row) => (isLive(row) ? "live" : row.state), rows);
+  const failures = counted(["silent", "unknown", "offline", "fault", "waiting"], (row) => row.state, rows);
+  const rest = counted(["live", "stopped", "finished"], (row) => (isLive(row) && row.state !== "waiting" ? "live" : row.state), rows);
   const pills = [...failures, ...rest].map(([state, count]) => {
     const pill = make("span", "state", `${count} ${state}`);
     pill.dataset.state = state;

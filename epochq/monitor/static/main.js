@@ -11,11 +11,15 @@ let stream = null;
 let deadline = null;
 let latest = { source: "", fleet: [] };
 
+function stateOf(row, trouble, lost) {
+  // When the broker or the monitor has failed, a run's silence says nothing about the run.
+  if ((lost && isLive(row)) || (trouble && row.state === "silent")) return "unknown";
+  return row.state === "resetting" && row.reason ? "waiting" : row.state;
+}
+
 function show(frame, lost = false) {
   const { source, trouble, ignored, closing, detail } = frame;
-  // When the broker or the monitor has failed, a run's silence says nothing about the run.
-  const state = (row) => ((lost && isLive(row)) || (trouble && row.state === "silent") ? "unknown" : row.state);
-  const rows = frame.fleet.map((row) => ({ ...row, id: `${row.name}/${row.run}`, state: state(row) }));
+  const rows = frame.fleet.map((row) => ({ ...row, id: `${row.name}/${row.run}`, state: stateOf(row, trouble, lost) }));
   if (lost) showBanner($("trouble"), "The monitor is not answering. All here is old, and Stop will not work.", "fault");
   else if (closing && !source) showBanner($("trouble"), "The run is over. This page shows how it ended.", "finished");
   else showBanner($("trouble"), trouble && `No broker (${trouble}). All here is old, and a stop must wait for the broker.`, "fault");

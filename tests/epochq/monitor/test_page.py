@@ -1,6 +1,7 @@
 """What the page says in awkward states, and on a phone."""
 
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import pytest
 from playwright.sync_api import expect
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 import epochq
 from epochq.controller.errors import Stopped
 from epochq.session import Session
+from tests import processes
 from tests.broker import Broker
 from tests.runs import Counter
 from tests.watching import PATIENCE_S, Listener, frames, status, web_monitor
@@ -108,3 +110,28 @@ def test_a_resumed_run_shows_its_map_at_once_and_a_stop_is_no_collapse(served, p
     expect(page.locator("#figures")).to_contain_text("Episodes4 of 9Last episode20 steps")
     expect(page.locator("#steps b")).to_have_text("20")
     sender.publish("epochq/resumed/status", b"")
+
+
+def test_the_page_says_what_a_reset_is_waiting_for(served, page, tmp_path):
+    site, sender = served
+    broker = next(frames(site))["source"]
+    settings = [
+        "link.reset=manual",
+        "learner.name=q",
+        f"telemetry.url={broker}/robot",
+        "task.start.angle=[0.1,0.2]",
+    ]
+    arguments = ["--link", f"{broker}/device", "--out", tmp_path / "run", *(f"--set={it}" for it in settings)]
+    with (
+        processes.emulator(f"{broker}/device") as device,
+        processes.epochq("run", "cartpole", *arguments, stdin=PIPE, stderr=PIPE) as run,
+    ):
+        page.goto(f"{site}#robot")
+        expect(page.locator("#notice")).to_contain_text("waiting for a person")
+        expect(page).to_have_title("⚠ 1 waiting · epochq")
+        print(file=run.stdin, flush=True)
+        expect(page.locator("#notice")).to_contain_text("no start state: angle")
+        device.kill()
+        print(file=run.stdin, flush=True)
+        expect(page.locator("#notice")).to_contain_text("link, which is down. The readings below are old")
+    sender.publish("epochq/robot/status", b"")
