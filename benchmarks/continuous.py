@@ -33,7 +33,7 @@ Q_SETTINGS = [
     for gamma in (0.95, 0.99)
 ]
 Q_EPISODES = 1000
-SAC_CPU_S = 290
+SAC_CPU_S = 600
 
 
 def earned(least, trial):
