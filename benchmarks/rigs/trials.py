@@ -37,6 +37,9 @@ class Referee(Observer):
         self.trials = math.inf
         """The episodes before the streak."""
 
+    def started(self, run):
+        run.tick_ring()  # ticks are recorded only once somebody has asked
+
     def episode_ended(self, run):
         ring = run.tick_ring()
         ticks, self.position = ring.view(self.position, ring.count)[1:], ring.count
