@@ -7,7 +7,7 @@ no I/O, no compiling.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
@@ -105,10 +105,11 @@ class Learner(ABC):
 class Frozen(Learner):
     """Follows another learner's policy, and leaves that learner as it was."""
 
-    def __init__(self, source: Learner) -> None:
+    def __init__(self, source: Learner, acting: Callable[[], Policy] | None = None) -> None:
+        """`acting` gives the policy in the form that is ready for a real-time tick, if that differs."""
         super().__init__(source.spec, source.options, source.seed)
-        self._source = source
-        self._policy = source.policy()
+        self._source, self._acting = source, acting or source.policy
+        self._policy = self._acting()
 
     def __str__(self) -> str:
         return str(self._source)
@@ -123,11 +124,11 @@ class Frozen(Learner):
         return self._policy.act(observation, action, learn)
 
     def policy(self) -> Policy:
-        return self._policy
+        return self._source.policy()
 
     def save(self) -> Arrays:
         return self._source.save()
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
         self._source.load(saved)
-        self._policy = self._source.policy()
+        self._policy = self._acting()

@@ -41,7 +41,7 @@ LEARNERS = Registry(
     },
     BadInput,
 )
-_EPOCH_FOR_SENSORS = "epochq.controller.fitted:FittedLearner"
+_EPOCH_FOR_SENSORS = "epochq.controller.fitted.learner:FittedLearner"
 
 
 class Built(NamedTuple):

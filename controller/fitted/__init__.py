@@ -1,5 +1,1 @@
-"""The default learner for continuous plants. docs/continuous.md explains it; learner.py ties it together."""
-
-from epochq.controller.fitted.learner import FittedLearner
-
-__all__ = ["FittedLearner"]
+"""`epoch` for continuous plants. docs/continuous.md has the method, and says which file holds each part."""

@@ -1,39 +1,38 @@
-"""`epoch` for continuous plants: fit the dynamics during the reset, and sweep the table through the fit."""
+"""Decides what drives each episode, and when to plan again. The planning itself is in plan.py."""
 
 import functools
+import logging
 import math
+import random
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from threadpoolctl import ThreadpoolController
 
-from epochq.controller.discretizer import table_bins
-from epochq.controller.errors import BadInput
-from epochq.controller.fitted.dynamics import Dynamics
-from epochq.controller.fitted.plan import Plan, PlanMaker
-from epochq.controller.fitted.samples import CAPACITY, MOST_DELAY, Samples, merged, no_samples, transitions
-from epochq.controller.fitted.tick import Ticker
-from epochq.controller.fitted.work import Work
-from epochq.controller.learner import Arrays, Frozen, Learner, Outcome
-from epochq.controller.plant import Observation, Sensor, Spec
-from epochq.controller.policy import TablePolicy
-from epochq.controller.rng import new_rng_state
+from epochq.controller.fitted.background import Job
+from epochq.controller.fitted.inherited import InheritedPolicy, Predictor
+from epochq.controller.fitted.objective import Stakes
+from epochq.controller.fitted.plan import Plan, Request, check_size, compile_kernels, make_plan
+from epochq.controller.fitted.policy import FittedPolicy
+from epochq.controller.fitted.records import flatten, unflatten
+from epochq.controller.fitted.samples import thinned
+from epochq.controller.fitted.tick import Controller
+from epochq.controller.learner import Frozen, Learner, Outcome
+from epochq.controller.plant import Action, Observation, Spec, actuators_of
+from epochq.controller.policy import Arrays, Policy, TablePolicy
 from epochq.controller.settings import Settings
-from epochq.controller.ticks import Ticks
+from epochq.controller.ticks import Ticks, tick_dtype
 
-MAX_PAIRS = 4_000_000
-"""The sweep holds up to about 170 bytes for each state and action."""
+log = logging.getLogger("epochq")
 
-RECORDED = 16_384
-"""Of a longer episode, the first and the last half of this many ticks are kept."""
-
-_BETA = 0.1
-_FEWEST_SAMPLES = 8
-_FEWEST_TO_STAND_ALONE = 500  # with this many of its own, a plant needs no foreign samples
-_SURPRISING, _CHANGED = 0.05, 0.5  # shares of an episode's ticks
+_MOST_ECHO = 30
+_FEWEST_SAMPLES = 6
+_EAGER_SETBACKS = 6  # after more than these, plan again only when there is a good deal of news
+_SETTLED_STREAK = 3
+_SHAKE, _SHAKE_TICKS, _LONGEST_HOLD = 0.3, 20, 16
 
 
 class FittedOptions(Settings):
@@ -42,24 +41,32 @@ class FittedOptions(Settings):
     epsilon: float | None = Field(None, ge=0, le=1)
     """By default the learner explores when it has reason to."""
     beta: float | None = Field(None, ge=0, le=1)
-    """The tick's step size. By default 0.1 where the plant is held up unforeseen, and 0 elsewhere."""
+    """The tick's step size. By default 0.05."""
 
 
-@dataclass
-class _Tally:
-    serial: int = 0
+class Progress(NamedTuple):
+    episode: int = 0
+    """The number of the newest episode in the store, which goes on from a borrowed run's."""
+    first_own: int = 0
+    """Earlier episodes are from another plant, or from this one before it changed."""
     seen: int = 0
-    """Samples so far, kept or not."""
-    fitted_at: int = 0
-    """What `seen` was when a fit was last asked for."""
+    planned_at: int = 0
+    """What `seen` was when a plan was last asked for."""
+    due: bool = False
+    streak: int = 0
+    """Episodes in a row that did all that can be done."""
     setbacks: int = 0
-    """Episodes in a row that fell short of the aims."""
-    calm: int = 0
-    """Episodes in a row that the model foresaw."""
+    """Episodes in a row that did not."""
+    poor: int = 0
+    """Episodes in a row that did not even come near."""
+    failed: bool = False
+    suspect: bool = False
+    """What had worked has stopped working, so the plant may have changed."""
+    echo: int = 0
+    """How many ticks late the plant reports a command as applied."""
     clipped: int = 0
-    due: int = 0
-    stuck: int = 0
-    """Whether the sweep under way plans to explore."""
+    trouble: str = ""
+    """The likeliest cause, should the plan not work."""
 
 
 class FittedLearner(Learner):
@@ -67,207 +74,238 @@ class FittedLearner(Learner):
 
     def __init__(self, spec: Spec, options: FittedOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
-        bins = table_bins(spec)
-        if math.prod(bins) * spec.actions > MAX_PAIRS:
-            raise BadInput(
-                f"the table would have {math.prod(bins):,} states ({' x '.join(map(str, bins))}) x "
-                f"{spec.actions:,} actions, past the sweep's limit of {MAX_PAIRS:,} entries; "
-                "use fewer bins, sensors or actions"
-            )
-        _compile_the_sweep()
+        check_size(spec)
+        compile_kernels()
+        self._blas = ThreadpoolController()
         self._gamma = 1 - 1 / max(200, 4 * spec.rate_hz) if options.gamma is None else options.gamma
-        self._maker = PlanMaker(spec, self._gamma, options.epsilon is None)
-        self._rng_state, self._tally = new_rng_state(seed), _Tally()
-        self._echoes = np.zeros(MOST_DELAY + 1)
-        """How often the action reported as applied was the one sent 0, 1, 2... ticks before."""
-        self._samples = self._batch = no_samples(len(spec.sensors))
-        self._episode: list[Ticks] = []
-        self._work: Work[Plan] | None = None
-        self._ticker = Ticker(len(spec.sensors), self._maker.features, self._gamma, self._rng_state)
-        self.step = self._ticker.step  # type: ignore[method-assign]  # spares the tick a call
-        self._follow(Plan.blank(spec))
+        self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
+        self._progress, self._stakes = Progress(), Stakes()
+        self._job: Job[Plan | None] | None = None
+        self._follow(None, None)
 
-    def begin(self, observation: Observation) -> int:
-        return self._ticker.begin(observation)
+    def begin(self, observation: Observation) -> Action:
+        if self._job:
+            self._job.pause()
+        progress, epsilon = self._progress, self.options.epsilon
+        self._random, self._ticks = random.Random(f"{self.seed} {progress.episode}"), 0
+        shaking = self._driver is not self._explorer and self._is_stuck()
+        self._epsilon = (_SHAKE * shaking if epsilon is None else epsilon) if self._driver else 1.0
+        if self._driver:
+            self._driver.reset()
+        return self.step(None, 0.0, observation, False, True)
 
     def step(
-        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
-    ) -> int:
-        return self._ticker.step(action, reward, observation, terminated, learn)
+        self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
+    ) -> Action:
+        if self._driver is None:
+            return self._excite()
+        best = self._driver.act(observation, action, learn)
+        return self._any_action() if self._epsilon and self._random.random() < self._epsilon else best
 
     def absorb(self, ticks: Ticks) -> None:
-        ticks, half = np.concatenate([*self._episode, ticks]), RECORDED // 2
-        self._episode = [np.concatenate([ticks[:half], ticks[-half:]]) if len(ticks) > RECORDED else ticks]
+        self._episode = np.concatenate([thinned(self._episode)[:-1], ticks])
+        low, high = np.transpose([(sensor.low, sensor.high) for sensor in self.spec.sensors])
+        readings = ticks["readings"][~ticks["terminated"]]
+        self._note(
+            seen=self._progress.seen + len(ticks) - 1,
+            clipped=self._progress.clipped + int(np.sum((readings < low) | (readings > high))),
+            echo=_echo_in(ticks, self._progress.echo),
+        )
 
     def end_episode(self, outcome: Outcome) -> None:
-        tally, plan, ticks = self._tally, self._plan, self._episode.pop()
-        clipped, surprises = self._ticker.take()
-        new = transitions(ticks, self.spec, tally.serial)
-        tally.serial += RECORDED + 1
-        tally.seen += len(new)
-        tally.clipped += clipped
-        if len(new):
-            self._count_echoes(ticks["applied"][1:], ticks["action"][:-1], ticks["trusted"][1:])
-            surprise = surprises / int(ticks["step"][-1])
-            if surprise > _CHANGED and tally.calm and len(self._samples) >= _FEWEST_TO_STAND_ALONE:
-                self._estrange()
-            self._keep(new)
-            content, explored = plan.aims.met_by(new), len(plan.curious_q) > 0
-            tally.setbacks = 0 if content else tally.setbacks + (outcome != "fault")
-            tally.calm = tally.calm + 1 if plan.fitted and surprise < _SURPRISING else 0
-            if explored or not content or not tally.calm or tally.seen >= 2 * tally.fitted_at:
-                tally.due, tally.fitted_at = len(self._samples) >= _FEWEST_SAMPLES, tally.seen
-        self._follow(plan)
+        ticks, self._episode, before = self._episode, self._episode[:0], self._progress
+        ticks["episode"] = before.episode + 1
+        self._samples = thinned(np.concatenate([self._samples, ticks]))
+        self._note(episode=before.episode + 1)
+        # A fault or an interruption says nothing of the controller.
+        if len(ticks) > 1 and outcome != "fault":
+            self._review(ticks)
+        now = self._progress
+        settled = now.streak >= _SETTLED_STREAK and self._only_holds()
+        news = (now.seen + 1) / (now.planned_at + 1)
+        if (
+            now.failed
+            or 0 < now.setbacks <= _EAGER_SETBACKS
+            or self._is_stuck()
+            or self._driver is not self._best
+        ):
+            if self._job:
+                self._job.abandon()
+            self._job = None
+            self._note(due=True)
+        elif news >= (1.25 if now.setbacks else 2) and not settled:
+            self._note(due=True)
+        self._follow(self._best, self._explorer if outcome == "fault" else None)
 
     def sweep(self) -> bool:
-        tally = self._tally
-        if self._work is None:
-            if not tally.due:
+        if self._job is None:
+            if not self._progress.due or np.count_nonzero(self._samples["step"]) < _FEWEST_SAMPLES:
                 return False
-            # Exploring costs an episode, so each try waits twice as long as the last.
-            # A failure is news in itself, so it earns more patience than a time-out.
-            patience = 8 if self._samples["terminated"][-1] else 4
-            tally.due, tally.stuck = False, tally.setbacks >= patience and tally.setbacks.bit_count() == 1
-            self._start(self._samples)
-        assert self._work
-        try:
-            next(self._work)
-        except StopIteration as finished:
-            self._work = None
-            self._follow(finished.value)
-            return bool(tally.due)
-        return True
+            self._job = Job(functools.partial(make_plan, self._request()), self._blas)
+            self._note(planned_at=self._progress.seen)
+        if not self._job.advance():
+            return True
+        plan, self._job = self._job.outcome.result(), None
+        self._note(due=False, suspect=False)
+        if plan:
+            self._take(plan)
+        return False
 
-    def policy(self) -> TablePolicy:
-        q = self._plan.q
-        best, values = np.zeros(len(q), np.int32), q[:, 0].copy()
-        for action in range(1, q.shape[1]):  # numpy is slow along a short last axis
-            best[q[:, action] > values] = action
-            np.maximum(values, q[:, action], out=values)
-        if not self._plan.fitted:
-            best[:], values[:] = 0, np.nan
-        return TablePolicy(best, values, self._plan.edges)
+    def diagnosis(self) -> str | None:
+        progress = self._progress
+        learned = self._best is not None and self._best.learned
+        return progress.trouble or None if progress.poor >= 3 or (progress.poor and not learned) else None
+
+    def policy(self) -> Policy:
+        if isinstance(self._best, FittedPolicy):
+            return FittedPolicy(self._best.controller)
+        if self._best:
+            return self._best.table
+        return TablePolicy(np.zeros(1, np.int32), np.full(1, np.nan), ((),) * len(self.spec.sensors))
 
     def frozen(self) -> Learner:
-        return _Predicting(self)
+        return Frozen(self, lambda: self._best or self.policy())
 
     def save(self) -> Arrays:
-        # An unfinished sweep is saved as the samples it started from, and is done again.
-        shared = self._work is not None and self._batch is self._samples
-        return {
-            **self._plan.arrays(),
+        # An unfinished plan is still due, so it is made again.
+        arrays = {
             "samples": self._samples.copy(),
-            "batch": self._batch[: 0 if shared or self._work is None else None].copy(),
-            "tally": np.array([*astuple(self._tally), self._work is not None], np.int64),
-            "echoes": self._echoes.copy(),
-            "rng_state": self._rng_state.copy(),
+            **flatten(self._progress, "progress."),
+            **flatten(self._stakes, "stakes."),
         }
+        for name, policy in (("best", self._best), ("explorer", self._explorer)):
+            if isinstance(policy, FittedPolicy):
+                arrays |= flatten(policy.controller, f"{name}.")
+            elif policy:
+                arrays |= flatten(policy.predictor, "predictor.")
+                arrays |= {f"table.{key}": array for key, array in policy.table.arrays().items()}
+        return arrays
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        own = self.save()
-        if missing := own.keys() - saved.keys():
-            raise ValueError(f"the saved learner has no {', '.join(sorted(missing))}")
-        plan = self._plan.restored(saved)
-        for name in ("samples", "batch", "tally", "echoes", "rng_state"):
-            free = name in ("samples", "batch")
-            if saved[name].dtype != own[name].dtype or not (free or saved[name].shape == own[name].shape):
-                raise ValueError(f"the saved {name} does not fit this plant")
-        *tally, sweeping = saved["tally"].tolist()
-        self._tally, self._samples, self._work = _Tally(*tally), saved["samples"].copy(), None
-        self._echoes[:], self._rng_state[:] = saved["echoes"], saved["rng_state"]
-        self._follow(plan)
-        if sweeping:
-            self._start(saved["batch"].copy() if len(saved["batch"]) else self._samples)
+        if saved["samples"].dtype != self._samples.dtype:
+            raise ValueError("the saved samples do not fit this plant")
+        progress, stakes = unflatten(Progress, saved, "progress."), unflatten(Stakes, saved, "stakes.")
+        best, explorer = (
+            FittedPolicy(unflatten(Controller, saved, name).checked()).compiled()
+            if f"{name}echo" in saved
+            else None
+            for name in ("best.", "explorer.")
+        )
+        inherited = None
+        if "predictor.terms" in saved:
+            table = TablePolicy.from_arrays(
+                {key.removeprefix("table."): array for key, array in saved.items()}
+            )
+            inherited = InheritedPolicy(table, unflatten(Predictor, saved, "predictor."))
+        self._samples, self._progress, self._stakes, self._job = (
+            saved["samples"].copy(),
+            progress,
+            stakes,
+            None,
+        )
+        self._follow(best or inherited, explorer)
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        rng = self._rng_state.copy()
         self.load(saved)
-        while self.sweep():
-            pass
-        self._estrange()
-        self._rng_state[:], self._tally = rng, _Tally(serial=self._tally.serial)
-        self._echoes /= max(self._echoes.max(), 1.0)
-        self._follow(replace(self._plan, curious_q=self._plan.q[:0]))
-        # The task may differ too, so the first reset sweeps.
-        self._tally.due = len(self._samples) >= _FEWEST_SAMPLES
-
-    def _start(self, batch: Samples) -> None:
-        self._batch = batch
-        self._work = self._maker.make(batch, self._plan.dynamics, bool(self._tally.stuck))
-
-    def _follow(self, plan: Plan) -> None:
-        """The tick works on a copy: what its Q steps saw is in the samples, and the next plan knows it."""
-        self._plan, options, echo = plan, self.options, int(self._echoes.argmax())
-        curious = len(plan.curious_q) > 0
-        self._ticker.follow(
-            plan, (plan.curious_q if curious else plan.q).copy() if plan.fitted else plan.q, echo
+        old = self._progress
+        # The task may differ too, so the first reset plans.
+        self._progress = Progress(
+            old.episode, old.episode + 1, due=True, streak=min(old.streak, 1), echo=old.echo
         )
-        self._ticker.tune(
-            beta=_BETA if options.beta is None else options.beta,
-            epsilon=(0.0 if plan.fitted else -1.0) if options.epsilon is None else options.epsilon,
-            gated=options.beta is None and plan.fitted and not curious,
-            curious=curious,
+        self._follow(self._best, None)
+
+    def _note(self, **changes: Any) -> None:
+        self._progress = self._progress._replace(**changes)
+
+    def _review(self, ticks: Ticks) -> None:
+        before, stakes, last = self._progress, self._stakes, ticks[-1]
+        late, ended = ticks["reward"][-(len(ticks) // 4 + 1) :].mean(), last["terminated"]
+        planned = (
+            self._driver is not None
+            and self._driver is not self._explorer
+            and not (self._epsilon and self.options.epsilon is None)
         )
-        delay = echo + float(plan.dynamics.delay[0])
+        met = planned and bool(stakes.met(late, ended, last["reward"]))
+        near = planned and bool(stakes.met(late, ended, last["reward"], slack=0.5))
+        self._note(
+            streak=(before.streak + 1) * met,
+            setbacks=(before.setbacks + 1) * (not met),
+            poor=(before.poor + 1) * (not near),
+            failed=bool(ended) and not met,
+            suspect=not near and (not before.poor and before.episode > 1 and self._best is not None),
+        )
+
+    def _is_stuck(self) -> bool:
+        """Exploring costs an episode, so each try waits twice as long. A failure is news in itself."""
+        progress = self._progress
+        return (
+            self.options.epsilon is None
+            and progress.poor >= (8 if progress.failed else 4)
+            and progress.poor.bit_count() == 1
+        )
+
+    def _only_holds(self) -> bool:
+        return isinstance(self._best, FittedPolicy) and self._best.controller.regulator.reach == math.inf
+
+    def _request(self) -> Request:
+        progress, options = self._progress, self.options
+        proven = (
+            isinstance(self._best, FittedPolicy)
+            and progress.streak
+            and self._best.controller.echo == progress.echo
+        )
+        return Request(
+            self.spec,
+            self._samples,
+            self._gamma,
+            0.05 if options.beta is None else options.beta,
+            progress.echo,
+            progress.first_own,
+            progress.suspect,
+            explore=False if options.epsilon is not None else self._is_stuck() or None,
+            incumbent=self._best.controller if proven and isinstance(self._best, FittedPolicy) else None,
+        )
+
+    def _take(self, plan: Plan) -> None:
+        if plan.first_kept:
+            log.warning("the plant no longer answers as it did, so it is learned afresh")
+            self._samples = self._samples[self._samples["episode"] >= plan.first_kept]
+            self._note(seen=len(self._samples), planned_at=len(self._samples))
+        self._stakes = plan.stakes
+        self._note(first_own=plan.first_own, trouble=plan.trouble)
+        self._follow(*(one and FittedPolicy(one).compiled() for one in (plan.controller, plan.explorer)))
+
+    def _follow(self, best: FittedPolicy | InheritedPolicy | None, explorer: FittedPolicy | None) -> None:
+        self._best, self._explorer = best, explorer
+        self._driver = explorer or (best if best and best.learned else None)
+        progress = self._progress
+        self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
+        delay = best.controller.model.drive.mean_delay if isinstance(best, FittedPolicy) else 0
         self.health.update(
-            clipped_readings=self._tally.clipped, delay_ticks=delay, samples=len(self._samples)
+            clipped_readings=self._progress.clipped, delay_ticks=round(delay, 2), samples=len(self._samples)
         )
 
-    def _count_echoes(self, applied: Ticks, sent: Ticks, trusted: NDArray[np.bool_]) -> None:
-        self._echoes /= 2
-        for lag in range(min(len(self._echoes), len(sent))):
-            self._echoes[lag] += np.sum((applied[lag:] == sent[: len(sent) - lag]) & trusted[lag:])
+    def _excite(self) -> Action:
+        """Random actions. A plant that lasts is slow, so they are held for longer and longer."""
+        self._ticks += 1
+        if self._ticks == 1 or self._random.random() < max(
+            _SHAKE_TICKS / (_SHAKE_TICKS + self._ticks), 1 / _LONGEST_HOLD
+        ):
+            self._held = self._any_action()
+        return self._held
 
-    def _keep(self, new: Samples) -> None:
-        own = self._samples[~self._samples["foreign"]]
-        self._samples = merged(own if len(own) + len(new) >= _FEWEST_TO_STAND_ALONE else self._samples, new)
-
-    def _estrange(self) -> None:
-        """Make the samples so far a mere first guess, which says nothing about the delay."""
-        samples = self._samples.copy()
-        own = ~samples["foreign"]
-        samples["actions"][own] = samples["actions"][own, round(float(self._plan.dynamics.delay[0])), None]
-        samples["foreign"] = True
-        self._samples = samples
+    def _any_action(self) -> Action:
+        if self.spec.actuator_ranges:
+            return tuple(self._random.uniform(low, high) for low, high in self.spec.actuator_ranges)
+        return self._random.randrange(self.spec.actions)
 
 
-class _Predicting(Frozen):
-    """Follows the policy, but still looks past the delay."""
-
-    def __init__(self, source: FittedLearner) -> None:
-        super().__init__(source)
-        self._fitted = source
-        self._ticker = Ticker(
-            len(source.spec.sensors), source._maker.features, 0.0, new_rng_state(source.seed)
-        )
-        self._follow()
-
-    def begin(self, observation: Observation) -> int:
-        return self._ticker.begin(observation)
-
-    def step(
-        self, action: int, reward: float, observation: Observation, terminated: bool, learn: bool
-    ) -> int:
-        return self._ticker.step(action, reward, observation, terminated, learn)
-
-    def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
-        super().load(saved)
-        self._follow()
-
-    def _follow(self) -> None:
-        source = self._fitted
-        best = source.policy().actions[:, None] == np.arange(self.spec.actions)
-        self._ticker.follow(source._plan, best.astype(float), int(source._echoes.argmax()))
-        self.health["delay_ticks"] = source.health["delay_ticks"]
-
-
-@functools.cache
-def _compile_the_sweep() -> None:
-    """Sweep a tiny made-up plant, which passes through every kernel."""
-    spec = Spec(actions=1, sensors=(Sensor("x", 0.0, 1.0, bins=2),))
-    samples = no_samples(1, CAPACITY + 1)
-    samples["serial"] = np.arange(len(samples))
-    samples = merged(samples, samples[:0])[:_FEWEST_SAMPLES]
-    samples["after"][:, 0] = samples["before"][:, 0] = np.linspace(0, 1, len(samples))
-    for _ in PlanMaker(spec, 0.0, False).make(samples, Dynamics.unknown(1), False):
-        pass
+def _echo_in(ticks: Ticks, before: int) -> int:
+    """The lag at which the commands reported as applied best match those that were sent."""
+    names = ("command", "applied_command") if ticks["command"].size else ("action", "applied")
+    sent, applied = (ticks[name][:500].reshape(len(ticks[:500]), -1) for name in names)
+    lags = range(min(_MOST_ECHO, len(sent) // 2))
+    matches = [
+        np.all(applied[1 + lag :] == sent[: -1 - lag], axis=1).mean() + 1e-9 * (lag == before) for lag in lags
+    ]
+    return int(np.argmax(matches)) if matches else before

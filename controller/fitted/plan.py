@@ -1,156 +1,159 @@
-"""One whole reset's work: from samples to a table. It depends on nothing but its arguments."""
+"""One reset's work: from samples to a controller. It depends on nothing but its request.
+
+1. Fit the model, and find what the task wants.
+2. Tune a regulator in rehearsals. If it does all that can be done, that is the controller.
+3. Otherwise sweep a table for getting there, and see where the regulator should take over.
+"""
 
 import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from itertools import accumulate, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from epochq.controller.discretizer import Edges, table_bins, table_edges
-from epochq.controller.fitted.aims import Aims, aims_of, precarious, survey, with_margins
-from epochq.controller.fitted.circles import Circles
-from epochq.controller.fitted.dynamics import Dynamics, fit_dynamics
-from epochq.controller.fitted.grid import Grid, build_grid, periods_of, visited_centres
-from epochq.controller.fitted.planner import Planner
-from epochq.controller.fitted.ranges import observed_sensors
-from epochq.controller.fitted.rules import learn_judge
-from epochq.controller.fitted.samples import Samples, coarse_cells, coarse_count
-from epochq.controller.fitted.terms import WIDTH, Judge, action_features
-from epochq.controller.fitted.work import Work, spans
-from epochq.controller.learner import Arrays
-from epochq.controller.plant import Floats, Sensor, Spec
+from epochq.controller.errors import BadInput
+from epochq.controller.fitted.design import Candidate, Designer, best_of
+from epochq.controller.fitted.identify import identify
+from epochq.controller.fitted.objective import Objective, Stakes
+from epochq.controller.fitted.policy import FittedPolicy
+from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.tick import Controller
+from epochq.controller.plant import Sensor, Spec, actuators_of
+from epochq.controller.ticks import Ticks, tick_dtype
 
-_PROBES = 7
-_STARTS = 32
+MOST_STATES = 48
+TABLE_STATES, MOST_TABLE_CHANNELS = 4, 6
+"""A table has an axis for each channel, and for hidden states while there are fewer axes than the first."""
+MOST_MOVES = 4_000_000
+"""Nodes times actions, where the user sets the bins. The sweep holds up to 70 bytes for each."""
+
+_GOOD_ENOUGH = 0.7  # the share of rehearsals that a regulator has to succeed in, to need no table
+_INCUMBENCY = 0.01
+_DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
 
-@dataclass(frozen=True)
-class Plan:
-    edges: Edges
-    ranges: Floats
-    """Each sensor's low and high."""
-    dynamics: Dynamics
-    aims: Aims
-    q: Floats
-    curious_q: Floats
-    """The values of going where there are no samples. Empty unless the next episode explores."""
+class Request(NamedTuple):
+    spec: Spec
+    samples: Ticks
+    gamma: float
+    beta: float
+    echo: int = 0
+    first_own: int = 0
+    suspect: bool = False
+    """Whether to check that the newest episode came from the same plant as the others."""
+    explore: bool | None = None
+    """Whether to make a controller for exploring too. None: only if no goal is known."""
+    incumbent: Controller | None = None
+    """One that has worked. It stays unless another does clearly better."""
 
-    @classmethod
-    def blank(cls, spec: Spec) -> "Plan":
-        q = np.zeros((int(np.prod(table_bins(spec))), spec.actions))
-        ranges = np.array([(sensor.low, sensor.high) for sensor in spec.sensors], float)
-        return cls(table_edges(spec), ranges, Dynamics.unknown(len(spec.sensors)), Aims(), q, q[:0])
 
-    @property
-    def fitted(self) -> bool:
-        return len(self.dynamics.terms) > 0
+class Plan(NamedTuple):
+    controller: Controller | None = None
+    explorer: Controller | None = None
+    stakes: Stakes = Stakes()
+    trouble: str = "there are too few samples to fit a model"
+    first_own: int = 0
+    first_kept: int = 0
+    """If not 0 the plant has changed, and episodes before this one are worthless."""
 
-    def arrays(self) -> Arrays:
-        return {
-            "bins": np.array([len(axis) + 1 for axis in self.edges]),
-            "edges": np.concatenate(self.edges),
-            "ranges": self.ranges.copy(),
-            "aims": np.array(self.aims),
-            "q": self.q.copy(),
-            "curious_q": self.curious_q.copy(),
-            **{name: array.copy() for name, array in vars(self.dynamics).items()},
-        }
 
-    def restored(self, saved: Mapping[str, NDArray[Any]]) -> "Plan":
-        """The plan in `saved`, which must have this one's shape."""
-        own = self.arrays()
-        if not np.array_equal(saved["bins"], own["bins"]):
-            raise ValueError(f"the saved table has bins {saved['bins'].tolist()}, not {own['bins'].tolist()}")
-        shapes = {"terms": [(len(saved["terms"]), WIDTH)], "curious_q": [self.q.shape, self.q[:0].shape]}
-        for name, array in own.items():
-            if saved[name].dtype != array.dtype or saved[name].shape not in shapes.get(name, [array.shape]):
-                raise ValueError(f"the saved {name} does not fit this plant")
-        cuts = pairwise(accumulate(map(len, self.edges), initial=0))
-        return Plan(
-            tuple(tuple(saved["edges"][start:stop].tolist()) for start, stop in cuts),
-            saved["ranges"].copy(),
-            Dynamics(*(saved[field.name].copy() for field in fields(Dynamics))),
-            Aims(*saved["aims"].tolist()),
-            saved["q"].copy(),
-            saved["curious_q"].copy(),
+def make_plan(request: Request) -> Plan | None:
+    """None if the samples allow no plan, and the last one is as good as any."""
+    first_own, first_kept, samples = request.first_own, 0, request.samples
+    newest = samples["episode"] == samples["episode"][-1]
+    with np.errstate(all="ignore"):  # a poor model may run away, and is then judged accordingly
+        try:
+            if request.suspect and (old := Series(request.spec, samples[~newest], request.echo)).rows(1).size:
+                new = Series(request.spec, samples[newest], request.echo, channels=old.channels)
+                errors, shares = identify(old, MOST_STATES).errors_on(new)
+                if np.any(errors > _DRIFTED):
+                    first_own = int(samples["episode"][-1])
+                if np.any((errors > _DRIFTED) & (shares > _CHANGED)):
+                    first_kept, samples = first_own, samples[newest]
+            series = Series(request.spec, samples, request.echo, first_own)
+            plan = _plan(request, series) if len(series.rows(1)) > 3 else Plan()
+        except np.linalg.LinAlgError:
+            plan = Plan()
+    return (
+        plan._replace(first_own=first_own, first_kept=first_kept) if plan.controller or first_kept else None
+    )
+
+
+def _plan(request: Request, series: Series) -> Plan:
+    objective = Objective(series, request.gamma)
+    designer = Designer(series, objective, identify(series, MOST_STATES), request.beta)
+    best, explorer = designer.regulated(), None
+    finishing = math.isfinite(objective.stakes.prize)
+    surviving = objective.flat and not finishing and designer.precarious()
+    blind = (
+        not objective.declared
+        and objective.flat
+        and objective.stakes.best <= 0
+        and not (finishing or surviving)
+    )
+    exploring = blind if request.explore is None else request.explore
+    short = best.verdict.success < _GOOD_ENOUGH and not (surviving and best.verdict.hope > 0.5)
+    if len(series.sensors) <= MOST_TABLE_CHANNELS and (finishing or short or exploring):
+        tabler, held = designer, best
+        if designer.found.model.layout.drive - 1 > max(TABLE_STATES, len(series.sensors)):
+            tabler = Designer(series, objective, identify(series, TABLE_STATES), request.beta)
+            held = tabler.regulated()
+        if exploring:
+            explorer = tabler.exploring(held.controller)
+        if not blind:
+            tabled = tabler.tabled(held)
+            bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
+            if bolder or best_of([best, tabled]) is tabled:
+                best, designer = tabled, tabler
+    incumbent = request.incumbent
+    if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
+        kept = designer.tried(incumbent, _INCUMBENCY)
+        # A model in which the controller that works fails is no judge of another.
+        doubtful = series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
+        best = kept if doubtful else best_of([kept, best])
+    trouble = "no reward has shown yet what the goal is" if blind else _trouble(series, designer, best)
+    return Plan(best.controller, explorer, Stakes() if blind else objective.stakes, trouble)
+
+
+def _trouble(series: Series, designer: Designer, best: Candidate) -> str:
+    found, names = designer.found, actuators_of(series.spec)
+    idle = np.flatnonzero(~found.model.acting() & (np.ptp(series.commands.levels, axis=0) > 0)).tolist()
+    if len(idle) == found.model.layout.actuators or (len(idle) and names):
+        which = ", ".join(names[index] for index in idle) if names else "the action"
+        return f"{which} has no effect on any sensor; check the wiring and the power"
+    worst = int(found.unexplained.argmax())
+    if best.verdict.success or found.unexplained[worst] > 0.5:
+        return (
+            f"the model predicts badly, {series.sensors[worst].name} worst; "
+            "a sensor may be missing or too coarse, or the ticks too slow"
+        )
+    if len(series.sensors) > MOST_TABLE_CHANNELS:
+        return f"the goal is out of reach in the model; past {MOST_TABLE_CHANNELS} sensors it can only hold"
+    return "the goal is out of reach in the model; the actuators may be too weak, or the episodes too short"
+
+
+def check_size(spec: Spec) -> None:
+    bins = [len(sensor.edges) + 1 if sensor.edges else sensor.bins for sensor in spec.sensors]
+    if (states := math.prod(filter(None, bins))) * spec.actions > MOST_MOVES:
+        raise BadInput(
+            f"the table would have {states:,} states ({' x '.join(map(str, filter(None, bins)))}) x "
+            f"{spec.actions:,} actions, past the sweep's limit of {MOST_MOVES:,} entries; "
+            "use fewer bins, sensors or actions"
         )
 
 
-class PlanMaker:
-    def __init__(self, spec: Spec, gamma: float, may_explore: bool) -> None:
-        self._spec, self._gamma, self._may_explore = spec, gamma, may_explore
-        self.features = action_features(spec)
-        rules = spec.judge
-        self._declared: Judge | None = (
-            (lambda rows, action: rules(rows, spec.command(action))) if rules else None
-        )
-        self._grids: dict[tuple[Sensor, ...], Grid] = {}
-
-    def make(self, samples: Samples, last: Dynamics, stuck: bool) -> Work[Plan]:
-        spec, gamma = self._spec, self._gamma
-        sensors = observed_sensors(spec, samples)
-        yield
-        edges = table_edges(replace(spec, sensors=sensors))
-        ranges, periods = (
-            np.array([(sensor.low, sensor.high) for sensor in sensors], float),
-            periods_of(sensors),
-        )
-        low, high = ranges.T
-        dynamics = yield from fit_dynamics(samples, self.features, low, high, periods, last)
-        learn = functools.partial(learn_judge, samples, spec.sensors, self.features, low, high, periods)
-        judge = self._declared or (yield from learn(sceptical=False))
-        circles = Circles.among(samples["after"])
-
-        def step(points: Floats, action: int) -> Floats:
-            if not circles.sines:
-                return dynamics.successors(points, self.features[action])
-            return circles.states(dynamics.successors(circles.readings(points), self.features[action]))
-
-        grid = yield from self._grid(sensors, edges, judge, circles, samples)
-        worst, best, final = yield from survey(grid)
-        rewards = yield from with_margins(grid, worst, best, final, gamma)
-        q = yield from Planner(grid, step, len(dynamics.terms), gamma).solve(rewards, best)
-        aims, curious_q = aims_of(worst, best, final, gamma, spec.judge is not None), q[:0]
-        if aims.blind and best == 0 and -math.inf < final < 0:
-            starts = samples["before"][:: len(samples) // _STARTS + 1]
-            if (yield from precarious(starts, dynamics, self.features, judge, low, high)):
-                aims = aims._replace(blind=0.0)
-        if self._may_explore and (stuck or aims.blind):
-            judge = self._declared or (yield from learn(sceptical=True))
-            grid = yield from self._grid(sensors, edges, judge, circles, samples)
-            rewards = yield from _novelty(grid, circles.states(samples["after"]))
-            curious_q = yield from Planner(grid, step, len(dynamics.terms), gamma).solve(rewards, 0.0)
-        return Plan(edges, ranges, dynamics, aims, q, curious_q)
-
-    def _grid(
-        self, sensors: tuple[Sensor, ...], edges: Edges, judge: Judge, circles: Circles, samples: Samples
-    ) -> Work[Grid]:
-        spec, probes = self._spec, _PROBES if self._spec.judge else 1
-        if circles.sines:
-            inner = replace(spec, sensors=circles.sensors(sensors))
-            judge = circles.on_states(judge)
-            grid = yield from build_grid(inner.sensors, table_edges(inner), judge, spec.actions, probes)
-            centres = yield from visited_centres(sensors, edges, samples["after"])
-            stand_ins = np.empty((len(centres), len(inner.sensors)))
-            for cells in spans(len(centres), 20 * len(sensors)):
-                stand_ins[cells] = circles.states(centres[cells])
-                yield
-            return replace(grid, stand_ins=stand_ins)
-        if spec.judge is None or sensors not in self._grids:
-            self._grids = {sensors: (yield from build_grid(sensors, edges, judge, spec.actions, probes))}
-        return self._grids[sensors]
-
-
-def _novelty(grid: Grid, visited: Floats) -> Work[Floats]:
-    """Rewards for exploring: high where samples are few, and nothing where the episode ends."""
-    low, high = np.array([(axis[0], axis[-1]) for axis in grid.core]).T
-    visits = np.bincount(coarse_cells(visited, low, high), minlength=coarse_count(len(low)))
-    rewards = np.empty(grid.rewards.shape)
-    for nodes in spans(len(rewards[0]), 20 * len(low) + len(rewards)):
-        rewards[:, nodes] = ~grid.ends[:, nodes] / (1 + visits[coarse_cells(grid.points(nodes), low, high)])
-        yield
-    return rewards
+@functools.cache
+def compile_kernels() -> None:
+    """Plan for a tiny made-up plant, which passes through every kernel."""
+    sensor, samples = Sensor("x", 0.0, 12.0, bins=2), np.zeros(12, tick_dtype(1, 0))
+    spec = Spec(
+        actions=2,
+        sensors=(sensor,),
+        max_steps=2,
+        judge=lambda x, _: ((x[:, 0] > 9).astype(float), x[:, 0] > 9),
+    )
+    samples["step"], samples["applied"], samples["trusted"] = range(12), np.arange(12) % 3 > 0, True
+    samples["readings"][:, 0] = samples["applied"].cumsum()
+    plan = make_plan(Request(spec, samples, 0.5, 0.05))
+    assert plan and plan.controller
+    FittedPolicy(plan.controller).compiled()

@@ -1,204 +1,200 @@
-"""Fits one output with as few terms as the samples justify, after Friedman's adaptive regression splines.
+"""Stepwise regression on lines, hinges and their products, after Friedman's MARS (1991).
 
-A handful of samples buys a sparse linear map, which extrapolates. More samples buy hinges and products,
-which make it linear only locally. Terms are added greedily, then pruned.
+A term is kept only if it raises the likelihood by more than its cost. So a few samples give a linear model,
+which extrapolates, and more samples add what bends it.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
+from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.noise import Whitener
-from epochq.controller.fitted.terms import COEFFICIENT, DEGREE, columns, term
-from epochq.controller.fitted.work import Work, cross
+from epochq.controller.fitted.terms import DEGREE, Factor, Term
 from epochq.controller.plant import Floats
 
-MOST_TERMS = 24
+MOST_TERMS = 40
+LINE_COST, BEND_COST, FACTOR_COST = 4.0, 6.0, 5.0
+"""In twice the log likelihood."""
 
-_KNOTS = 7
-_MARGIN = 0.25  # a nonlinear term goes flat this far, as a share of their span, outside the samples
-_FLOOR = 0.005  # errors below this share of the output's spread are not worth a term
+_MOST_EVIDENCE = 400  # however many samples there are, a bend has to remove a few percent of the error
+_LINE_FLOOR, _BEND_FLOOR = 3e-4, 5e-3  # errors below these shares of the output are not worth a term
 _PRIOR = 3.0  # a coefficient's expected size, in spreads of the output
-_MOST_EVIDENCE = 500  # however many samples there are, a bend has to remove a few percent of the error
-_LINE_COST, _BEND_COST = 4.0, 8.0  # in twice the log likelihood
-
-Factor = tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Dictionary:
-    """The factors on offer, and their values on the samples. The first `len(lines)` are straight."""
-
-    lines: Floats
-    """The straight factors as terms of their own, free to extrapolate."""
-    factors: list[Factor]
-    values: Floats
-    line_costs: Floats
+_KNOTS = 5
+_MARGIN = 0.5  # a bend goes flat this far outside the samples, as a share of their span
+_MOST_PAIRED = 14  # with more inputs than this, products are tried only of terms that are already chosen
 
 
-def dictionary(
-    inputs: Floats, low: Floats, high: Floats, periods: Floats, jumps: Sequence[tuple[int, float]] = ()
-) -> Work[Dictionary]:
-    """`low` and `high` are the table's ranges: a sensor that barely moved needs strong evidence.
+class Fit(NamedTuple):
+    terms: list[Term]
+    coefficients: Floats
+    covariance: Floats
+    variance: float
+    """Of the whitened errors."""
+    score: float
+    """Twice the negative log likelihood, plus the terms' costs."""
 
-    `jumps` are places, as (input, value), where the output may be discontinuous.
-    """
-    lines, straight, hinges, costs = [], [], [], []
-    for index in range(inputs.shape[1]):
-        values = inputs[:, index]
-        least, most = float(values.min()), float(values.max())
-        is_reading = index < len(periods)
-        if least == most or (is_reading and periods[index]):
-            continue
-        centre, half = (low[index] / 2 + high[index] / 2, (high - low)[index] / 2) if is_reading else (0, 1)
-        margin = _MARGIN * (most - least) if is_reading else 2.0
-        ends = ((least - margin - centre) / half, (most + margin - centre) / half)
-        lines.append(term((index, centre, 1 / half, -math.inf, math.inf)))
-        straight.append((index, centre, 1 / half, *ends))
-        names_an_action = index >= 3 * len(periods) and least == 0 and most == 1
-        costs.append(_LINE_COST * (1 + names_an_action))
-        if not names_an_action and np.any((least < values) & (values < most)):
-            for knot in np.linspace(least, most, _KNOTS + 2)[1:-1].tolist():
-                hinges.append((index, knot, 1 / half, 0.0, (most + margin - knot) / half))
-                hinges.append((index, knot, -1 / half, 0.0, (knot - least + margin) / half))
-        yield
-    factors = (
-        straight + hinges + [(index, at, side * 1e12, 0.0, 1.0) for index, at in jumps for side in (-1, 1)]
-    )
-    width = len(term())
-    table = np.array([term(factor) for factor in factors]).reshape(-1, width)
-    offered = yield from columns(table, inputs)
-    return Dictionary(np.array(lines).reshape(-1, width), factors, offered, np.array(costs))
+    def on(self, inputs: Floats) -> Floats:
+        return columns(self.terms, inputs) @ self.coefficients
 
 
-def misfit(design: Floats, target: Floats, whiten: Whitener) -> Work[float]:
-    """The squared error left by a plain fit of these columns, for comparing delays and noise models."""
-    white = whiten(np.column_stack([design, target]))
-    gram = yield from cross(white, white)
-    ridge = np.diag(1e-7 * gram.diagonal()[:-1] + 1e-12)
-    explained = np.sum(gram[-1, :-1] * np.linalg.solve(gram[:-1, :-1] + ridge, gram[-1, :-1]))
-    return max(float(gram[-1, -1] - explained), 0.0) + _floor(target) * len(target)
+class Bends(NamedTuple):
+    """The nonlinear part of a dictionary. Any term may be multiplied by an atom."""
+
+    atoms: list[Term]
+    parents: list[Term]
+    """These are multiplied out even before they are chosen."""
+
+    @classmethod
+    def of(
+        cls, inputs: Floats, lines: Sequence[Factor], waves: range, steps: Sequence[Factor] = ()
+    ) -> "Bends":
+        """`waves` are the inputs that are sines and cosines, which their products bend well enough."""
+        bounded, hinges = [], list(steps)
+        for line in lines:
+            values = line.on(inputs)
+            least, most = float(values.min()), float(values.max())
+            low, high = least - _MARGIN * (most - least), most + _MARGIN * (most - least)
+            bounded.append(line._replace(low=low, high=high))
+            if line.input not in waves and np.any((least < values) & (values < most)):
+                for knot in np.linspace(least, most, _KNOTS + 2)[1:-1].tolist():
+                    at = line.offset + knot / line.slope
+                    hinges += [
+                        Factor(line.input, at, line.slope, 0.0, high - knot),
+                        Factor(line.input, at, -line.slope, 0.0, knot - low),
+                    ]
+        singles: list[Term] = [(factor,) for factor in bounded]
+        if len(lines) > _MOST_PAIRED:
+            return cls(singles, [])
+        return cls([*singles, *combinations_with_replacement(bounded, 2), *zip(hinges)], singles)
 
 
-def fit(offer: Dictionary, target: Floats, whiten: Whitener, count: float, noise: float) -> Work[Floats]:
-    """The terms of one output. `count` is the samples' total weight, and `noise` a guess at its variance."""
-    search = _Search(offer, target, whiten, count, noise)
-    yield from search.grow()
-    return search.pruned()
+def columns(terms: Sequence[Term], inputs: Floats) -> Floats:
+    """Each term's value on each row of inputs."""
+    factors = {factor: factor.on(inputs) for factor in {factor for term in terms for factor in term}}
+    values = np.ones((len(terms), len(inputs)))
+    for row, term in zip(values, terms, strict=True):
+        for factor in term:
+            row *= factors[factor]
+    return values.T
 
 
-def _floor(target: Floats) -> float:
-    return float(_FLOOR**2 * target.var() + 1e-14 * np.mean(target**2) + 1e-200)
+def fit(
+    inputs: Floats,
+    target: Floats,
+    whiten: Whitener,
+    lines: dict[Factor, float],
+    start: Sequence[Factor] = (),
+    bends: Bends | None = None,
+) -> Fit:
+    """`lines` gives the straight terms and their costs. The search begins with those in `start`."""
+    search = _Search(inputs, target, whiten, bends or Bends([], []))
+    search.offer([(), *zip(lines)], columns([(), *zip(lines)], inputs), [-math.inf, *lines.values()])
+    for index in (0, *(1 + list(lines).index(line) for line in start)):
+        search.choose(index)
+    search.settle()
+    for parent in ((), *search.bends.parents, *(search.terms[index] for index in search.chosen)):
+        search.multiply(parent)
+    return search.settle()
 
 
 class _Search:
-    """Each candidate is a parent times a factor. What it would gain is kept up to date by Gram-Schmidt."""
+    """Candidates are whitened columns. Their products with the chosen ones tell what each would gain."""
 
-    def __init__(
-        self, offer: Dictionary, target: Floats, whiten: Whitener, count: float, noise: float
-    ) -> None:
-        self.offer, self.whiten, self.count, self.rows = offer, whiten, count, len(target)
-        self.floor = _floor(target) * count
-        self.ridge = min(noise / (_PRIOR**2 * float(target.var()) + 1e-200), 1.0) + 1e-9
-        # Each term has one extra row of its own, which makes least squares a ridge fit.
-        self.basis = np.zeros((MOST_TERMS, self.rows + MOST_TERMS))
-        self.residual = np.concatenate([whiten(target), np.zeros(MOST_TERMS)])
-        self.triangle, self.projections = np.zeros((MOST_TERMS, MOST_TERMS)), np.zeros(MOST_TERMS)
-        self.pulled_back = np.zeros((MOST_TERMS, self.rows))
-        self.terms: list[Floats] = []
-        self.term_costs: list[float] = []
-        self.parents: list[tuple[Factor, ...]] = []
-        most_parents = 1 + len(offer.lines) + MOST_TERMS
-        self.parent_values = np.empty((most_parents, self.rows))
-        self.overlap, self.length, self.costs = np.zeros((3, most_parents, len(offer.factors)))
+    def __init__(self, inputs: Floats, target: Floats, whiten: Whitener, bends: Bends) -> None:
+        self.inputs, self.whiten, self.bends = inputs, whiten, bends
+        self.atoms = np.ascontiguousarray(columns(bends.atoms, inputs))
+        self.target, self.count = whiten(target), whiten.count
+        self.power = float(self.target @ self.target) + 1e-200
+        self.prior = _PRIOR**2 * float(np.mean(target**2)) + 1e-200
+        self.noise = 1e-2 * self.power / self.count
+        self.terms: list[Term] = []
+        self.chosen: list[int] = []
+        self.multiplied: set[Term] = set()
+        self.blocks: list[Floats] = []
+        self.basis = np.empty((0, len(target)))
+        self.cross = np.empty((0, 0))
+        self.costs = self.lengths = self.overlaps = np.empty(0)
 
-    def grow(self) -> Work[None]:
-        offer, ones = self.offer, np.ones(self.rows)
-        yield from self._add_term(term(), ones, -math.inf)
-        yield from self._add_parent((), ones)
-        for index in range(len(offer.lines)):
-            yield from self._add_parent((offer.factors[index],), offer.values[:, index])
-        while len(self.terms) < MOST_TERMS and offer.factors:
-            live, error = slice(len(self.parents)), self._error()
-            gains = self.overlap[live] ** 2 / np.maximum(self.length[live], self.ridge)
-            left = np.maximum(error - gains, self.floor)
-            worth = self.count * np.log(error / left) - self.costs[live]
-            # Where a line does nearly as well as a bend, take the line: it extrapolates.
-            lines = slice(len(offer.lines))
-            parent, factor = divmod(int(worth.argmax()), worth.shape[1])
-            line = int(worth[0, lines].argmax())
-            if worth[0, line] > max(0.5 * worth[parent, factor], 0):
-                parent, factor = 0, line
-            if worth[parent, factor] <= 0:
-                return
-            factors = (*self.parents[parent], offer.factors[factor])
-            values = self.parent_values[parent] * offer.values[:, factor]
-            cost, self.costs[parent, factor] = self.costs[parent, factor], math.inf
-            is_line = parent == 0 and factor < len(offer.lines)
-            yield from self._add_term(offer.lines[factor] if is_line else term(*factors), values, cost)
-            if not is_line and len(factors) < DEGREE:
-                yield from self._add_parent(factors, values)
+    def offer(self, terms: list[Term], values: Floats, costs: Sequence[float]) -> None:
+        white = self.whiten(values)
+        self.terms += terms
+        self.blocks.append(white)
+        self.cross = np.hstack([self.cross, self.basis @ white])
+        self.costs = np.append(self.costs, costs)
+        self.lengths = np.append(self.lengths, np.einsum("ij,ij->j", white, white))
+        self.overlaps = np.append(self.overlaps, self.target @ white)
 
-    def pruned(self) -> Floats:
-        size = len(self.terms)
-        triangle, costs, error = self.triangle[:size, :size], np.array(self.term_costs), self._error()
-        inverse = np.linalg.inv(triangle)
-        spread = np.einsum("ik,jk->ij", inverse, inverse)
-        coefficients = np.einsum("ij,j->i", inverse, self.projections[:size])
-        kept = np.ones(size, bool)
-        while True:
-            losses = coefficients**2 / np.maximum(spread.diagonal(), 1e-300)
-            worth = np.where(kept, self.count * np.log1p(losses / error) - costs, math.inf)
-            worst = int(worth.argmin())
-            if worth[worst] > 0:
+    def multiply(self, parent: Term) -> None:
+        """Offer a term times each atom."""
+        bounded = {factor[:3]: factor for (factor,) in self.bends.parents}
+        parent = tuple(sorted(bounded.get(f[:3], f) if math.isinf(f.high) else f for f in parent))
+        if parent in self.multiplied or len(parent) == DEGREE or not self.bends.atoms:
+            return
+        self.multiplied.add(parent)
+        terms = [tuple(sorted(parent + atom)) for atom in self.bends.atoms]
+        scale = max(self.count / _MOST_EVIDENCE, 1)
+        costs = [
+            scale * (BEND_COST + FACTOR_COST * (len(term) + sum(factor.low == 0 for factor in term)))
+            if len(term) <= DEGREE
+            else math.inf
+            for term in terms
+        ]
+        self.offer(terms, self.atoms * columns([parent], self.inputs), costs)
+        make_way()
+
+    def choose(self, index: int) -> None:
+        place = index
+        for block in self.blocks:
+            if place < block.shape[1]:
                 break
-            along = spread[worst] / spread[worst, worst]
-            coefficients = coefficients - along * coefficients[worst]
-            spread = spread - np.outer(along, spread[worst])
-            kept[worst], error = False, error + losses[worst]
-        terms = np.array(self.terms)
-        terms[:, COEFFICIENT] = coefficients
-        return np.ascontiguousarray(terms[kept])
+            place -= block.shape[1]
+        column = block[:, place].copy()
+        self.chosen.append(index)
+        self.basis = np.vstack([self.basis, column])
+        self.cross = np.vstack([self.cross, np.concatenate([column @ block for block in self.blocks])])
 
-    def _error(self) -> float:
-        return float(np.sum(self.residual**2)) + self.floor
-
-    def _add_term(self, new: Floats, values: Floats, cost: float) -> Work[None]:
-        size = len(self.terms)
-        column = np.concatenate([self.whiten(values), np.zeros(MOST_TERMS)])
-        column[self.rows + size] = math.sqrt(self.ridge) if size else 1e-6
-        for _ in range(2):  # once is not enough when terms are nearly alike
-            shares = np.einsum("ij,j->i", self.basis[:size], column)
-            column -= np.einsum("ij,i->j", self.basis[:size], shares)
-            self.triangle[:size, size] += shares
-        self.triangle[size, size] = norm = math.sqrt(np.sum(column**2))
-        self.basis[size] = column = column / norm
-        self.projections[size] = projection = np.sum(column * self.residual)
-        self.residual -= projection * column
-        self.pulled_back[size] = self.whiten.back(column[: self.rows])
-        self.terms.append(new)
-        self.term_costs.append(cost)
-        yield
-        live = slice(len(self.parents))
-        shares = yield from cross((self.parent_values[live] * self.pulled_back[size]).T, self.offer.values)
-        self.overlap[live] -= projection * shares
-        self.length[live] -= shares**2
-
-    def _add_parent(self, factors: tuple[Factor, ...], values: Floats) -> Work[None]:
-        at, offer = len(self.parents), self.offer
-        squares = self.whiten.squares(offer.values, np.ascontiguousarray(values))
-        yield
-        against = np.vstack(
-            [self.whiten.back(self.residual[: self.rows]), self.pulled_back[: len(self.terms)]]
-        )
-        shares = yield from cross((against * values).T, offer.values)
-        self.overlap[at] = shares[0]
-        self.length[at] = squares * (1 + 1e-9) + self.ridge - np.sum(shares[1:] ** 2, axis=0)
-        self.costs[at] = _BEND_COST * (2 + len(factors)) * max(self.count / _MOST_EVIDENCE, 1)
-        self.costs[at, len(offer.lines) :] *= 1.25
-        if not factors:
-            self.costs[at, : len(offer.lines)] = offer.line_costs
-        self.parents.append(factors)
-        self.parent_values[at] = values
+    def settle(self) -> Fit:
+        """Drop the least useful term or add the most useful one, until neither pays."""
+        for _ in range(4 * MOST_TERMS):
+            make_way()
+            chosen, ridges = self.chosen, self.noise / self.prior + 1e-11 * self.lengths
+            inverse = np.linalg.inv(self.cross[:, chosen] + np.diag(ridges[chosen]))
+            coefficients = inverse @ self.overlaps[chosen]
+            misses = self.target - coefficients @ self.basis
+            error = float(misses @ misses + coefficients**2 @ ridges[chosen]) + _LINE_FLOOR**2 * self.power
+            freedom = max(self.count - len(chosen), 1.0)
+            self.noise = error / freedom
+            result = Fit(
+                [self.terms[index] for index in chosen],
+                coefficients,
+                self.noise * inverse,
+                self.noise,
+                self.count * math.log(error / self.count)
+                + self.whiten.log_determinant
+                + float(self.costs[chosen[1:]].sum()),
+            )
+            losses = coefficients**2 / inverse.diagonal()
+            errors = error + _BEND_FLOOR**2 * self.power * (
+                np.arange(len(self.terms)) >= self.blocks[0].shape[1]
+            )
+            keeping = freedom * np.log1p(losses / errors[chosen]) - self.costs[chosen]
+            if keeping.min() < 0:
+                worst = int(keeping.argmin())
+                del self.chosen[worst]
+                self.basis, self.cross = np.delete(self.basis, worst, 0), np.delete(self.cross, worst, 0)
+                continue
+            lengths = self.lengths + ridges - np.einsum("ij,ij->j", self.cross, inverse @ self.cross)
+            gains = (self.overlaps - coefficients @ self.cross) ** 2 / np.maximum(lengths, ridges)
+            adding = (freedom - 1) * -np.log1p(-np.minimum(gains, 0.999 * error) / errors) - self.costs
+            adding[chosen] = -math.inf
+            best = int(adding.argmax())
+            if adding[best] < 0.5 or len(chosen) >= MOST_TERMS:
+                break
+            self.choose(best)
+            if self.multiplied:
+                self.multiply(self.terms[best])
+        return result

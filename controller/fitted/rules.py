@@ -1,140 +1,127 @@
-"""A black box's reward and endings, learned from samples, in the shape of a declared judge."""
-
-import math
+"""A black box's rewards and endings, learned from its samples."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from epochq.controller.fitted.dynamics import weights_of
+from epochq.controller.fitted.background import make_way
+from epochq.controller.fitted.identify import line_through
 from epochq.controller.fitted.noise import Whitener
-from epochq.controller.fitted.regression import dictionary, fit
-from epochq.controller.fitted.samples import Samples
-from epochq.controller.fitted.terms import COEFFICIENT, Judge, inputs_of, outputs, term
-from epochq.controller.fitted.work import Work
-from epochq.controller.jit import lean
-from epochq.controller.plant import Floats, Sensor
+from epochq.controller.fitted.regression import LINE_COST, Bends, fit
+from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.signals import Flags
+from epochq.controller.fitted.terms import Factor, Terms
+from epochq.controller.plant import Floats
 
-Limit = tuple[int, float, float, float]
-"""(sensor, side, bound, reward): the episode ends with that reward when side * reading > bound."""
-
-_CONVINCING = 6
-_MOST_SPOTS = 128
-_SPOT_RADIUS = 0.2  # as a share of the table's ranges
-_NOISY_SHARE = 0.002  # of the surviving samples may lie past a limit
+_MOST_SPOTS = 48
+_SPOT_RADIUS = 0.3  # in half-spans of the samples
+_MOST_SURVIVALS = 1200
 
 
-def find_limits(
-    samples: Samples, sensors: tuple[Sensor, ...], sceptical: bool = False
-) -> tuple[list[Limit], Samples]:
-    """The fewest single-sensor limits that explain the endings, and the endings that none explains.
+class LearnedRules:
+    """Rewards by regression. Endings by a classifier for those that pay, and one for those that do not."""
 
-    One crash into an obstacle looks just like a limit. A sceptic wants more, or the end of the range nearby.
-    """
-    ends, live = samples[samples["terminated"]], samples["after"][~samples["terminated"]]
-    if not len(ends) or not len(live):
-        return [], ends
-    live = np.sort(np.ascontiguousarray(live.T), axis=1)
-    slack = int(_NOISY_SHARE * live.shape[1])
-    limits: list[Limit] = []
-    while len(ends):
-        options = []
-        for index, sensor in enumerate(sensors):
-            for side, reached in ((-1.0, -live[index, slack]), (1.0, live[index, -1 - slack])):
-                past = side * ends["after"][:, index] > reached
-                if past.any() and not sensor.wraps:
-                    prizes = ends["reward"] > 0
-                    past &= prizes == (prizes[past].mean() > 0.5)
-                    # Of two sensors that explain as much, the one that has used more of its range.
-                    used = (live[index, -1] - live[index, 0]) / (sensor.high - sensor.low)
-                    bound = reached / 2 + np.min(side * ends["after"][past, index]) / 2
-                    gap = max(side * sensor.low, side * sensor.high) - bound
-                    if not sceptical or past.sum() >= _CONVINCING or gap < 0.1 * (sensor.high - sensor.low):
-                        options.append((int(past.sum()), used, index, side, bound, past))
-        if not options:
-            break
-        _, _, index, side, bound, past = max(options, key=lambda option: option[:4])
-        limits.append((index, side, float(bound), float(ends["reward"][past].mean())))
-        ends = ends[~past]
-    return limits, ends
+    def __init__(self, series: Series) -> None:
+        self._channels, samples = series.channels, series.samples
+        rows = series.rows(1) if series.rows(1).size else np.arange(len(samples))
+        inputs = self._inputs(series.values, series.applied)
+        live = rows[~samples["terminated"][rows]]
+        self._lines = [line_through(inputs[rows], index) for index in range(1, inputs.shape[1])]
+        self._places = [
+            line for line in self._lines[: -series.applied.shape[1]] if np.ptp(inputs[rows, line.input])
+        ]
+        self._fit_rewards(inputs[live], samples["reward"][live], series.weights[live])
+        ends = np.flatnonzero(samples["terminated"] & series.sound)
+        survivals = np.flatnonzero(~samples["terminated"] & series.sound)
+        self._endings = [
+            (
+                _Region(self._points(inputs[some]), self._points(inputs[survivals])),
+                samples["reward"][some].mean(),
+            )
+            for some in (ends[samples["reward"][ends] > 0], ends[samples["reward"][ends] <= 0])
+            if len(some) and len(survivals) and self._places
+        ]
 
+    def __call__(self, values: Floats, command: Floats) -> tuple[Floats, Flags]:
+        inputs = self._inputs(values, np.tile(command, (len(values), 1)))
+        rewards, ended = np.clip(self._reward.on(inputs, 1)[:, 0], *self._bounds), np.zeros(len(values), bool)
+        for region, reward in self._endings:
+            inside = region.holds(self._points(inputs))
+            rewards[inside], ended[inside] = reward, True
+        return rewards, ended
 
-def learn_judge(
-    samples: Samples,
-    sensors: tuple[Sensor, ...],
-    features: Floats,
-    low: Floats,
-    high: Floats,
-    periods: Floats,
-    sceptical: bool,
-) -> Work[Judge]:
-    """Rewards by regression. An ending is past a limit, or nearer to a known ending than to a survival."""
-    limits, spots = find_limits(samples, sensors, sceptical)
-    yield
-    live = samples[~samples["terminated"]]
-    least, most = (live["reward"].min(), live["reward"].max()) if len(live) else (0.0, 0.0)
-    reward = term()[None]
-    reward[0, COEFFICIENT] = least
-    if least < most:
-        inputs, target = (
-            inputs_of(live["after"], periods, features[live["actions"][:, 0]]),
-            live["reward"].copy(),
+    def _inputs(self, values: Floats, commands: Floats) -> Floats:
+        angles = self._channels.period > 0
+        turned = values[:, angles] * self._channels.radians[angles]
+        return np.column_stack(
+            [np.ones(len(values)), values[:, ~angles], np.sin(turned), np.cos(turned), commands]
         )
-        offer, weights = (yield from dictionary(inputs, low, high, periods, _jumps(live))), weights_of(live)
-        whiten = Whitener(0.0, np.zeros(len(live), bool), weights)
-        reward = yield from fit(offer, target, whiten, float(weights.sum()), 0.01 * float(target.var()))
-    spots = spots[-_MOST_SPOTS:]
-    ended, survived = spots["after"] / (high - low), live["after"] / (high - low)
-    margin = 0.1 * (most - least)
 
-    def judge(readings: Floats, action: int) -> tuple[Floats, NDArray[np.bool_]]:
-        rewards = outputs(reward, inputs_of(readings, periods, features[action]), 1)[:, 0]
-        rewards = np.clip(rewards, least - 10 * margin, most + margin)
-        nearest = np.empty(len(readings), np.int64)
-        _nearest_ending(np.ascontiguousarray(readings / (high - low)), ended, survived, nearest)
-        terminated = nearest >= 0
-        rewards[terminated] = spots["reward"][nearest[terminated]]
-        for index, side, bound, final in limits:
-            past = side * readings[:, index] > bound
-            rewards[past], terminated[past] = final, True
-        return rewards, terminated
+    def _points(self, inputs: Floats) -> Floats:
+        return np.column_stack([line.on(inputs) for line in self._places])
 
-    return judge
+    def _fit_rewards(self, inputs: Floats, rewards: Floats, weights: Floats) -> None:
+        least, most = (rewards.min(), rewards.max()) if len(rewards) else (0.0, 0.0)
+        self._bounds = least - (most - least), most + 0.1 * (most - least)
+        self._reward = Terms.of(inputs.shape[1], [([()], np.array([least]))])
+        if least < most:
+            lines = [line for line in self._lines if np.ptp(inputs[:, line.input])]
+            bends = Bends.of(inputs, lines, range(0), _steps(inputs, rewards, lines))
+            whiten = Whitener(np.arange(len(rewards)), weights)
+            found = fit(inputs, rewards - least, whiten, dict.fromkeys(lines, LINE_COST), bends=bends)
+            found.coefficients[0] += least
+            self._reward = Terms.of(inputs.shape[1], [(found.terms, found.coefficients)])
 
 
-def _jumps(live: Samples) -> list[tuple[int, float]]:
-    """The sides of the boxes around the well paid samples and around the rest: a reward may jump there."""
-    rewards, jumps = live["reward"], []
-    paid = rewards > rewards.min() / 2 + rewards.max() / 2
-    for sensor, readings in enumerate(np.ascontiguousarray(live["after"].T)):
-        for inside in (readings[paid], readings[~paid]) if paid.any() else ():
+def _steps(inputs: Floats, rewards: Floats, lines: list[Factor]) -> list[Factor]:
+    """A reward may jump at the sides of the box around the well paid samples, or around the rest."""
+    paid, steps = rewards > rewards.min() / 2 + rewards.max() / 2, []
+    for line in lines:
+        values = inputs[:, line.input]
+        for inside in (values[paid], values[~paid]) if paid.any() else ():
             for side in (-1.0, 1.0):
                 edge = (side * inside).max()
-                outside = side * readings[side * readings > edge]
-                if len(outside):
-                    jumps.append((sensor, float(side * (edge + outside.min()) / 2)))
-    return jumps
+                if len(outside := side * values[side * values > edge]):
+                    at = float(side * (edge + outside.min()) / 2)
+                    steps += [Factor(line.input, at, way * 1e9 * line.slope, 0.0, 1.0) for way in (-1, 1)]
+    return steps
 
 
-@lean
-def _nearest_ending(points: Floats, ended: Floats, survived: Floats, nearest: NDArray[np.int64]) -> None:
-    for row in range(len(points)):
-        best, nearest[row] = _SPOT_RADIUS**2, -1
-        for spot in range(len(ended)):
-            distance = _distance(points, row, ended, spot, best)
-            if distance < best:
-                best, nearest[row] = distance, spot
-        if nearest[row] >= 0:
-            for other in range(len(survived)):
-                if _distance(points, row, survived, other, best) < best:
-                    nearest[row] = -1
-                    break
+class _Region:
+    """Sparse logistic regression on the coordinates, their products, and a bump at each recent ending.
 
+    So a limit, a disc or a curved finishing line takes a term or two, and any other shape takes more.
+    """
 
-@lean
-def _distance(points: Floats, row: int, others: Floats, other: int, enough: float) -> float:
-    total = 0.0
-    for sensor in range(points.shape[1]):
-        total += (points[row, sensor] - others[other, sensor]) ** 2
-        if total >= enough:
-            return math.inf
-    return total
+    def __init__(self, inside: Floats, outside: Floats) -> None:
+        gaps = np.min([np.abs(outside - point).sum(axis=1) for point in inside[-_MOST_SPOTS:]], axis=0)
+        nearest_first = np.argsort(gaps, kind="stable")
+        thinning = len(outside) // _MOST_SURVIVALS + 1
+        outside = outside[np.concatenate([nearest_first[:300], nearest_first[300::thinning]])]
+        self._spots = inside[-_MOST_SPOTS:]
+        self._pairs = np.transpose(np.triu_indices(inside.shape[1] + 1))
+        features = self._features(np.vstack([inside, outside]))
+        labels = np.arange(len(features)) < len(inside)
+        priors = np.where(np.arange(features.shape[1]) < len(self._pairs), 1.0, 0.1)
+        weights, variances = np.zeros(features.shape[1]), 1e3 * priors
+        for _ in range(40):  # Newton steps, under a Laplace prior that is met by reweighting
+            chances = 0.5 + 0.5 * np.tanh(features @ weights / 2)
+            curvature = (features.T * (chances * (1 - chances) + 1e-4)) @ features + np.diag(1 / variances)
+            step = np.linalg.solve(curvature, features.T @ (labels - chances) - weights / variances)
+            weights += step * min(1.0, 30 / np.abs(features @ step).max(initial=1e-9))
+            variances = 200 * priors * (np.abs(weights) + 1e-3)
+            variances[0] = 1e6
+            make_way()
+        kept = np.abs(weights) > 0.1
+        self._weights = weights[kept]
+        self._pairs, self._spots = (
+            self._pairs[kept[: len(self._pairs)]],
+            self._spots[kept[len(self._pairs) :]],
+        )
+
+    def holds(self, points: Floats) -> Flags:
+        return self._features(np.clip(points, -3, 3)) @ self._weights > 0
+
+    def _features(self, points: Floats) -> Floats:
+        padded = np.column_stack([np.ones(len(points)), points])
+        apart = (points**2).sum(axis=1)[:, None] - 2 * points @ self._spots.T + (self._spots**2).sum(axis=1)
+        products = padded[:, self._pairs[:, 0]] * padded[:, self._pairs[:, 1]]
+        return np.hstack([products, np.exp(-apart / (2 * _SPOT_RADIUS**2))])

@@ -1,110 +1,60 @@
-"""The bounded store of raw transitions. It keeps the recent and the rare."""
-
-import math
-from typing import Any
+"""The bounded store of ticks that the model is fitted to. It keeps the rare, the recent and the endings."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from epochq.controller.fitted.terms import UNKNOWN
-from epochq.controller.jit import lean
-from epochq.controller.plant import Floats, Spec
+from epochq.controller.fitted.signals import Flags, Ints
+from epochq.controller.plant import Floats
 from epochq.controller.ticks import Ticks
 
-Samples = NDArray[Any]
-
-CAPACITY = 3072
-MOST_DELAY = 4
-"""In ticks."""
-
-_STRETCH = 24  # samples are kept or dropped in runs, because the noise model needs neighbours
-_COARSE_CELLS = 1000
+CAPACITY = 3000
+_STRETCH = 200  # ticks are kept or dropped in stretches, because a sample needs its past
+_ENDING_WORTH = 0.5
 _HUGE = 1e30
-_ENDING_WORTH = 8.0
 
 
-def no_samples(sensors: int, count: int = 0) -> Samples:
-    return np.zeros(
-        count,
-        [
-            ("before", "<f8", (sensors,)),
-            ("after", "<f8", (sensors,)),
-            ("reward", "<f8"),
-            ("serial", "<i8"),  # rises by 1 along an unbroken run
-            ("actions", "<i4", (MOST_DELAY + 1,)),  # this tick's, then earlier ones
-            ("terminated", "?"),
-            ("foreign", "?"),  # from another plant, or from this one before it changed
-        ],
-        order="C",
-    )
-
-
-def transitions(ticks: Ticks, spec: Spec, first_serial: int) -> Samples:
-    """The trusted transitions among an episode's recorded ticks."""
-    sensors = len(spec.sensors)
-    seen, applied, reward, terminated = (
-        ticks[name] for name in ("readings", "applied", "reward", "terminated")
-    )
-    usable = np.concatenate([[False], ticks["trusted"][1:] & (np.diff(ticks["step"]) == 1)])
-    usable &= np.isfinite(reward)
-    for readings, sensor in zip(seen.T, spec.sensors, strict=True):
-        # A leap across more than the whole range is a glitch, and one would swamp every other sample.
-        sound = np.where(np.abs(readings) < _HUGE, readings, np.nan)
-        usable[1:] &= np.abs(np.diff(sound)) <= (sensor.high - sensor.low) * (2 if sensor.wraps else 1)
-    rows = np.flatnonzero(usable)
-    run_length = rows - np.maximum.accumulate(np.where(usable, 0, np.arange(len(usable))))[rows]
-    new = no_samples(sensors, len(rows))
-    new["before"], new["after"] = seen[rows - 1], seen[rows]
-    new["reward"], new["terminated"], new["serial"] = reward[rows], terminated[rows], first_serial + rows
-    for lag in range(MOST_DELAY + 1):
-        new["actions"][:, lag] = np.where(lag < run_length, applied[np.maximum(rows - lag, 0)], UNKNOWN)
-    return new
-
-
-def joined(samples: Samples) -> NDArray[np.bool_]:
-    """Which samples directly follow the one before."""
-    follows: NDArray[np.bool_] = np.diff(samples["serial"], prepend=-2) == 1
+def joined(samples: Ticks) -> Flags:
+    """Which samples are the very next tick after the one before."""
+    steps, episodes = (np.diff(samples[name].astype(np.int64), prepend=-2) for name in ("step", "episode"))
+    follows: Flags = (steps == 1) & (episodes == 0)
     return follows
 
 
-def coarse_cells(points: Floats, low: Floats, high: Floats) -> NDArray[np.int64]:
-    """Neighbourhoods, for telling familiar places from new ones. Numbered below `coarse_count`."""
-    side = _side(len(low))
-    steps = np.clip((points - low) * (side / np.maximum(high - low, 1e-300)), 0, side - 1).astype(np.int64)
-    cells: NDArray[np.int64] = np.einsum("ij,j->i", steps, side ** np.arange(len(low)))
-    return cells
+def run_lengths(flags: Flags) -> Ints:
+    """How many flags in a row are set, up to and including each."""
+    rows = np.arange(len(flags))
+    return rows - np.maximum.accumulate(np.where(flags, -1, rows))
 
 
-def coarse_count(sensors: int) -> int:
-    return int(_side(sensors) ** sensors)
+def glitches(moves: Floats, linked: Flags) -> Flags:
+    """Which moves from tick to tick dwarf both the usual ones and those two ticks away."""
+    sizes = np.where(linked[:, None], np.abs(moves), 0.0)
+    usual = [np.quantile(column[column > 0], 0.8) if column.any() else 0.0 for column in sizes.T]
+    near = np.maximum(np.roll(sizes, 2, axis=0), np.roll(sizes, -2, axis=0))
+    wild: Flags = np.any((sizes > 10 * np.maximum(usual, near / 2)) | (sizes > _HUGE), axis=1)
+    return wild
 
 
-def merged(old: Samples, new: Samples) -> Samples:
-    """Both, less the stretches that add least to what newer ones cover."""
-    both = np.concatenate([old, new])
-    if len(both) <= CAPACITY:
-        return both
-    points, rewards = np.ascontiguousarray(both["after"].T), both["reward"]
-    cells = coarse_cells(points.T, points.min(1), points.max(1))
-    kinds = 2 * both["terminated"] + (rewards > rewards.min() / 2 + rewards.max() / 2)
-    rarity = np.empty(len(both))
-    _rarity(4 * cells + kinds, np.zeros(4 * coarse_count(len(points))), rarity)
-    rarity[both["terminated"]] *= _ENDING_WORTH
-    starts = np.flatnonzero(np.diff(both["serial"] // _STRETCH, prepend=-1))
-    sizes = np.diff(starts, append=len(both))
-    best_first = np.argsort(-np.add.reduceat(rarity, starts), kind="stable")
+def cells(points: Floats, low: Floats, high: Floats) -> Ints:
+    """Numbers about a thousand neighbourhoods, for telling familiar places from new ones."""
+    side = min(max(round(1000 ** (1 / len(low))), 3), 24)
+    steps = (np.clip(points, low, high) - low) / np.maximum(high - low, 1e-300) * side
+    numbers: Ints = np.minimum(steps, side - 1).astype(np.int64) @ side ** np.arange(len(low))
+    return numbers
+
+
+def thinned(samples: Ticks) -> Ticks:
+    """Without the stretches that add least to the others."""
+    if len(samples) <= CAPACITY:
+        return samples
+    readings = samples["readings"]
+    low, high = np.quantile(readings, [0.001, 0.999], axis=0)
+    _, cell, visits = np.unique(cells(readings, low, high), return_inverse=True, return_counts=True)
+    starts = np.flatnonzero(~joined(samples) | (samples["step"] % _STRETCH == 0))
+    sizes = np.diff(starts, append=len(samples))
+    worth = np.add.reduceat(visits[cell] ** -0.5, starts) / sizes
+    worth *= 1 + _ENDING_WORTH * np.add.reduceat(samples["terminated"], starts) + starts / len(samples)
+    worth[-1] = np.inf
+    best_first = np.argsort(-worth, kind="stable")
     keep = np.zeros(len(starts), bool)
     keep[best_first[np.cumsum(sizes[best_first]) <= CAPACITY]] = True
-    kept: Samples = both[np.repeat(keep, sizes)]
-    return kept
-
-
-def _side(sensors: int) -> int:
-    return min(max(math.floor(_COARSE_CELLS ** (1 / sensors) + 0.5), 3), 24)
-
-
-@lean
-def _rarity(cells: NDArray[np.int64], seen: Floats, rarity: Floats) -> None:
-    for row in range(len(cells) - 1, -1, -1):
-        seen[cells[row]] += 1.0
-        rarity[row] = 1.0 / seen[cells[row]]
+    return samples[np.repeat(keep, sizes)]

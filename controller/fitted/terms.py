@@ -1,95 +1,82 @@
-"""What a fitted model is made of.
+"""A sparse sum of products, the form of every fitted function here.
 
-A model is a sum of terms, one row each: the output it adds to, a coefficient, and up to three factors. A
-factor is `clip((input - offset) * slope, low, high)`, which is a straight line, a hinge, or the constant 1.
-The inputs are the readings, then their sines and cosines (for angles), then the action's features.
+It reads a vector of inputs whose first entry is 1, and uses the room after them for its factors' values.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from epochq.controller.fitted.work import Work, spans
 from epochq.controller.jit import inline, lean
-from epochq.controller.plant import Floats, Spec
+from epochq.controller.plant import Floats
 
-OUTPUT, COEFFICIENT, FACTORS = 0, 1, 2
-FACTOR, DEGREE = 5, 3
-WIDTH = FACTORS + DEGREE * FACTOR
-ONE = (0.0, 0.0, 0.0, 1.0, 1.0)
-Judge = Callable[[Floats, int], tuple[Floats, NDArray[np.bool_]]]
-"""`Spec.judge`, by the action's number."""
-
-UNKNOWN = -1
-"""In place of an action, such as one from before the episode. It indexes the last row of the features."""
-
-_MOST_NAMED_ACTIONS = 12
+DEGREE = 5
+"""The most factors in a term."""
 
 
-def term(*factors: tuple[float, ...]) -> Floats:
-    return np.concatenate([(0.0, 0.0), *factors, *[ONE] * (DEGREE - len(factors))])
+class Factor(NamedTuple):
+    """`clip((inputs[input] - offset) * slope, low, high)`: a line, a hinge or a step."""
+
+    input: int
+    offset: float
+    slope: float
+    low: float = -np.inf
+    high: float = np.inf
+
+    def on(self, inputs: Floats) -> Floats:
+        return np.clip((inputs[:, self.input] - self.offset) * self.slope, self.low, self.high)
 
 
-def action_features(spec: Spec) -> Floats:
-    """A row per action: its actuator values, through which actions share data, and then which one it is."""
-    values = np.array(spec.action_values or np.linspace(-1, 1, spec.actions)[:, None], float)
-    values /= np.maximum(np.abs(values).max(0), 1e-300)
-    if 2 < spec.actions <= _MOST_NAMED_ACTIONS:
-        values = np.hstack([values, np.eye(spec.actions)])
-    return np.vstack([values, values.mean(0)])
+Term = tuple[Factor, ...]
+
+_FACTOR = np.dtype([("input", "i8"), ("offset", "f8"), ("slope", "f8"), ("low", "f8"), ("high", "f8")])
+_PRODUCT = np.dtype([("coefficient", "f8"), ("output", "u2"), ("factors", "u2", (DEGREE,))], align=True)
 
 
-def inputs_of(readings: Floats, periods: Floats, features: Floats) -> Floats:
-    """One row of inputs per row of readings. `periods` is 0 for a sensor that is no angle."""
-    sensors = len(periods)
-    inputs = np.zeros((len(readings), 3 * sensors + features.shape[-1]))
-    inputs[:, :sensors], inputs[:, 3 * sensors :] = readings, features
-    for sensor in np.flatnonzero(periods):
-        angles = readings[:, sensor] * (math.tau / periods[sensor])
-        inputs[:, sensors + sensor], inputs[:, 2 * sensors + sensor] = np.sin(angles), np.cos(angles)
-    return inputs
+class Terms(NamedTuple):
+    inputs: int
+    factors: NDArray[Any]
+    products: NDArray[Any]
+    """Each names its factors by their place in the vector. Place 0 is the constant 1."""
 
+    @classmethod
+    def of(cls, inputs: int, outputs: Sequence[tuple[Sequence[Term], Floats]]) -> "Terms":
+        """`outputs` has the terms of each output, and their coefficients."""
+        places: dict[Factor, int] = {}
+        products = []
+        for output, (terms, coefficients) in enumerate(outputs):
+            for term, coefficient in zip(terms, coefficients, strict=True):
+                factors = [places.setdefault(factor, inputs + len(places)) for factor in term]
+                products.append((coefficient, output, factors + [0] * (DEGREE - len(term))))
+        return cls(inputs, np.array(list(map(tuple, places)), _FACTOR), np.array(products, _PRODUCT))
 
-def columns(terms: Floats, inputs: Floats) -> Work[Floats]:
-    """Each term's value on each row, without its coefficient."""
-    values = np.empty((len(inputs), len(terms)))
-    for rows in spans(len(inputs), 2 * len(terms)):
-        _fill_columns(terms, inputs[rows], values[rows])
-        yield
-    return values
-
-
-def outputs(terms: Floats, inputs: Floats, count: int) -> Floats:
-    """The model's `count` outputs on each row."""
-    sums = np.zeros((len(inputs), count))
-    _add_outputs(terms, inputs, sums)
-    return sums
+    def on(self, inputs: Floats, outputs: int) -> Floats:
+        """A row of outputs for each row of inputs."""
+        sums = np.zeros((len(inputs), outputs))
+        _add_rows(self, np.ascontiguousarray(inputs), np.empty(self.inputs + len(self.factors)), sums)
+        return sums
 
 
 @inline
-def product(terms: Floats, index: int, inputs: Floats, row: int) -> float:
-    value = 1.0
-    for at in range(FACTORS, WIDTH, FACTOR):
-        if terms[index, at + 2] == 0.0:
-            break
-        line = (inputs[row, int(terms[index, at])] - terms[index, at + 1]) * terms[index, at + 2]
-        value *= min(max(line, terms[index, at + 3]), terms[index, at + 4])
-    return value
+def add_terms(terms: Terms, vector: Floats, sums: Floats, first: int) -> None:
+    """Add each output's terms to `sums`, from place `first` on."""
+    for index in range(len(terms.factors)):
+        factor = terms.factors[index]
+        line = (vector[factor.input] - factor.offset) * factor.slope
+        vector[terms.inputs + index] = min(max(line, factor.low), factor.high)
+    for index in range(len(terms.products)):
+        product = terms.products[index]
+        value = product.coefficient
+        for factor in range(DEGREE):
+            value *= vector[product.factors[factor]]
+        sums[np.uint64(first + product.output)] += value
 
 
 @lean
-def _fill_columns(terms: Floats, inputs: Floats, values: Floats) -> None:
+def _add_rows(terms: Terms, inputs: Floats, vector: Floats, sums: Floats) -> None:
     for row in range(len(inputs)):
-        for index in range(len(terms)):
-            values[row, index] = product(terms, index, inputs, row)
-
-
-@lean
-def _add_outputs(terms: Floats, inputs: Floats, sums: Floats) -> None:
-    for row in range(len(inputs)):
-        for index in range(len(terms)):
-            sums[row, int(terms[index, OUTPUT])] += terms[index, COEFFICIENT] * product(
-                terms, index, inputs, row
-            )
+        for index in range(terms.inputs):
+            vector[index] = inputs[row, index]
+        add_terms(terms, vector, sums[row], 0)

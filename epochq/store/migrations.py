@@ -57,11 +57,18 @@ def _dice_become_rng_state(old: Contents) -> None:
         old.learner["rng_state"] = old.learner.pop("dice")
 
 
+def _fitted_learner_is_rebuilt(old: Contents) -> None:
+    if {"samples", "tally", "echoes", "curious_q"} <= old.learner.keys():
+        from epochq.store.format1_fitted import migrated
+
+        old.learner = migrated(old.learner, old.policy, old.manifest["action_values"])
+
+
 _Steps = dict[int, list[Callable[[Contents], None]]]
 """By the format that they start from, in order."""
 
 _STEPS: _Steps = {1: [_policy_gets_a_kind, _actuators_get_names]}
-_LEARNER_STEPS: _Steps = {1: [_dice_become_rng_state]}
+_LEARNER_STEPS: _Steps = {1: [_dice_become_rng_state, _fitted_learner_is_rebuilt]}
 
 
 def old_tick_layouts(manifest: Manifest, episodes: Callable[[], NDArray[Any]]) -> list[Layout]:

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from epochq.controller.errors import BadInput
 from epochq.controller.policy import Arrays, Policy
 
-KINDS = {"table": "epochq.controller.policy:TablePolicy"}
+KINDS = {
+    "table": "epochq.controller.policy:TablePolicy",
+    "fitted": "epochq.controller.fitted.policy:FittedPolicy",
+}
 """Each is imported only when a run has one."""
 
 _OWN = "own"

@@ -1,0 +1,79 @@
+"""From readings to the state: a Kalman filter with a fixed gain, which predicts through the nonlinear model.
+
+    state <- model(state) + gain (readings - predicted readings)
+
+The state includes the model's running miss, as a random walk. Every value is a function of that miss, so
+correcting it is the tick's incremental Q step.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from epochq.controller.fitted.identify import Identified
+from epochq.controller.fitted.model import Model, hold
+from epochq.controller.fitted.riccati import riccati
+from epochq.controller.fitted.signals import short_way
+from epochq.controller.jit import inline
+from epochq.controller.plant import Floats
+
+_DOUBLINGS = 10
+_SURPRISE = 8.0  # in standard deviations
+
+
+class Estimator(NamedTuple):
+    gain: Floats
+    """By entry of the state, up to the miss, and by channel."""
+    jumps: Floats
+    """For each channel, a surprise that no tick could bring."""
+
+
+def design_estimator(
+    found: Identified, a: Floats, largest_moves: Floats, beta: float, distrust: float
+) -> Estimator:
+    """`a` is the linearised model, `beta` the miss's step size, and `distrust` inflates the process noise."""
+    model, layout = found.model, found.model.layout
+    known = np.r_[1 : layout.drive, layout.miss : layout.sines]
+    scales, misses = found.scales[known], slice(layout.drive - 1, None)
+    a = a[np.ix_(known, known)] * scales / scales[:, None]
+    noise = distrust * np.hypot(found.process_noise, found.doubt) / scales[misses]
+    push = a[:, misses] * noise
+    push[misses] = 0
+    process = push @ push.T
+    process[misses, misses] = np.diag((beta * noise) ** 2 / (1 - beta + 1e-6))
+    seen = np.eye(len(a))[model.values - 1]
+    sensor = np.diag(
+        (found.sensor_noise / found.scales[model.values]) ** 2 + 1e-4 * seen @ process.diagonal()
+    )
+    error = riccati(a.T, seen.T, process, sensor, _DOUBLINGS)
+    surprise = seen @ error @ seen.T + sensor
+    gain = np.zeros((layout.sines, len(seen)))
+    gain[known] = np.linalg.solve(surprise, seen @ error).T * scales[:, None] / found.scales[model.values]
+    usual = np.sqrt(surprise.diagonal()) * found.scales[model.values] / distrust
+    return Estimator(gain, 1.5 * largest_moves + _SURPRISE * usual)
+
+
+@inline
+def restart(model: Model, state: Floats, measured: Floats, off: Floats) -> None:
+    """Take the plant to be at rest where it is measured, with its actuators off."""
+    for index in range(1, model.layout.sines):
+        state[index] = 0.0
+    state[0] = 1.0
+    for channel in range(len(measured)):
+        state[model.first[channel]] = measured[channel]
+    hold(model, state, off)
+
+
+@inline
+def correct(model: Model, estimator: Estimator, state: Floats, measured: Floats, learn: bool) -> bool:
+    """Blend the readings into a predicted state. False, with the state spoiled, if they have jumped."""
+    surprises = len(state) - len(measured)
+    for channel in range(len(measured)):
+        surprise = short_way(measured[channel] - state[model.first[channel]], model.channels.period[channel])
+        if not abs(surprise) <= estimator.jumps[channel]:
+            return False
+        state[surprises + channel], state[model.first[channel]] = surprise, measured[channel] - surprise
+    for index in range(1, model.layout.sines if learn else model.layout.miss):
+        for channel in range(len(measured)):
+            state[index] += estimator.gain[index, channel] * state[surprises + channel]
+    return True

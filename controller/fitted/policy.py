@@ -1,0 +1,112 @@
+"""The learned controller as a `Policy`: training, `--frozen` and `result.policy` all act through this."""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epochq.controller.errors import BadInput
+from epochq.controller.fitted.records import flatten, unflatten
+from epochq.controller.fitted.signals import channel_value
+from epochq.controller.fitted.tick import Controller, Memory, control
+from epochq.controller.jit import bind, lean
+from epochq.controller.plant import Action, Floats, Observation
+from epochq.controller.policy import Arrays, Policy
+from epochq.controller.ticks import BY_VALUE, NO_ACTION
+
+_NOT_A_NUMBER = -3
+
+
+class FittedPolicy(Policy):
+    kind = "fitted"
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller, model = controller, controller.model
+        self._sensors = len(model.values) + int((model.channels.sine >= 0).sum())
+        self._memory, self._smooth = Memory.of(model), controller.commands.smooth
+        self._port = np.zeros(self._sensors + model.layout.actuators)
+        port, values = self._port.data.cast("B"), struct.Struct(f"{model.layout.actuators}d")
+        self._read = functools.partial(struct.Struct(f"{self._sensors}d").pack_into, port, 0)
+        self._report = functools.partial(values.pack_into, port, 8 * self._sensors)
+        self._values = functools.partial(values.unpack_from, port, 8 * self._sensors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy gets a memory of its own."""
+        return type(self), (self.controller,), {"_commands": self._commands, "_codec": self._codec}
+
+    def act(self, observation: Observation, applied: Action | None = None, trusted: bool = True) -> Action:
+        try:
+            self._read(*observation)
+        except (struct.error, TypeError):
+            level = _NOT_A_NUMBER
+        else:
+            if isinstance(applied, tuple):
+                self._report(*applied)
+                applied = BY_VALUE
+            level = self._tick(NO_ACTION if applied is None else applied, trusted)
+        if level == _NOT_A_NUMBER:
+            raise BadInput(f"the policy needs {self._sensors} readings and no NaN, not {observation}")
+        return self._values() if self._smooth else level
+
+    def reset(self) -> None:
+        self._memory.state[0] = 0
+
+    def compiled(self) -> Self:
+        """Ready for a real-time tick. Otherwise the first call prepares it."""
+        _ = self._tick
+        return self
+
+    @property
+    def learned(self) -> bool:
+        return bool(self.controller.model.acting().any())
+
+    def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+        twin, actions, values = type(self)(self.controller), [], []
+        for observation in observations.tolist():
+            twin.reset()
+            actions.append(twin.act(observation))
+            values.append(twin._memory.value[0])
+        scale = self.controller.scale
+        return np.array(actions), scale.top + scale.span * np.maximum(values, -1)
+
+    def arrays(self) -> Arrays:
+        return flatten(self.controller)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        return cls(unflatten(Controller, arrays).checked())
+
+    @functools.cached_property
+    def _tick(self) -> Callable[[int, bool], int]:
+        fixed = (self.controller, self._memory, self._port)
+        return functools.partial(bind(_tick, *fixed, 0, False), *fixed)
+
+
+@lean
+def _tick(controller: Controller, memory: Memory, port: Floats, applied: int, trusted: bool) -> int:
+    """`port` has the readings, then actuator values: those applied on entry, and those chosen on return."""
+    model, commands, actuators = controller.model, controller.commands, len(memory.command)
+    values, fresh = len(port) - actuators, trusted
+    for sensor in range(values):
+        if not math.isfinite(port[sensor]):
+            return _NOT_A_NUMBER
+    for channel in range(len(memory.measured)):
+        value = channel_value(model.channels, port, channel)
+        fresh |= value != memory.measured[channel]  # a sample that is missing is the last one again
+        memory.measured[channel] = value
+    sent = model.layout.history + controller.echo * actuators
+    for actuator in range(actuators):
+        if applied == BY_VALUE:
+            offset = port[values + actuator] - commands.middle[actuator]
+            memory.state[sent + actuator] = offset / commands.half_range[actuator]
+        elif 0 <= applied < len(commands.levels):
+            memory.state[sent + actuator] = commands.levels[applied, actuator]
+    level = control(controller, memory, fresh, trusted)
+    for actuator in range(actuators):
+        value = commands.middle[actuator] + commands.half_range[actuator] * memory.command[actuator]
+        port[values + actuator] = min(max(value, commands.low[actuator]), commands.high[actuator])
+    return level

@@ -1,0 +1,154 @@
+"""Quadratic values for holding a goal: the linear-quadratic regulator of the model, linearised there."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from epochq.controller.fitted.identify import Identified
+from epochq.controller.fitted.model import Model
+from epochq.controller.fitted.objective import Goal
+from epochq.controller.fitted.riccati import riccati
+from epochq.controller.fitted.signals import short_way
+from epochq.controller.jit import inline
+from epochq.controller.plant import Floats
+
+_COMMAND_STEP = 0.4
+
+
+class Regulator(NamedTuple):
+    """The best command is `gain @ (state - rest)`, where `rest[0]` is 0, so that column 0 is a constant."""
+
+    rest: Floats
+    gain: Floats
+    curvature: Floats
+    """Another command costs this quadratic form of its difference from the best."""
+    cost: Floats
+    """The cost to go, as a quadratic form of the differences' deviations."""
+    reach: float
+    """The cost to go below which it drives."""
+
+
+class Weights(NamedTuple):
+    """What a tick costs, where a channel that is one width from the goal costs 1."""
+
+    effort: float = 1.0
+    """For a full command."""
+    travel: float = 1.0
+    """For a full change of command, as a multiple of the effort."""
+    damping: float = 0.0
+    """A channel's speed costs as much as the distance that it would cover in this many ticks."""
+    limits: float = 1.0
+    """A factor for the channels that only have to stay within limits."""
+
+
+class Linearised:
+    """The model around its nearest point of rest to the goal."""
+
+    def __init__(self, found: Identified, goal: Goal, gamma: float) -> None:
+        model, layout = found.model, found.model.layout
+        self._found, self._goal, self._gamma = found, goal, gamma
+        self.steps = steps = np.full(model.size, _COMMAND_STEP)
+        steps[1 : layout.drive] = 0.1 * found.scales[1 : layout.drive]
+        rest, self._command = self._rest()
+        self.a, self.b = model.linearised(model.slopes(rest, steps))
+        self.rest = rest[0, : model.size]
+        self.a[1:, 0] = (model.predict(rest, self._command[None]) - rest)[0, 1 : model.size]
+        self.a[layout.sines : layout.history] = self.a[:, layout.sines : layout.history] = 0
+        self.rest[0] = 0
+
+    def regulator(self, weights: Weights) -> Regulator:
+        model, layout, scales, goal = (
+            self._found.model,
+            self._found.model.layout,
+            self._found.scales,
+            self._goal,
+        )
+        actuators, units = layout.actuators, np.eye(model.size)
+        closeness = np.where(goal.aimed, 1.0, math.sqrt(weights.limits)) / goal.widths
+        errors = units[model.values]
+        errors[:, 0] = self.rest[model.values] - goal.centre
+        newest = layout.history + np.arange(actuators)
+        costly = scales * np.vstack(
+            [
+                closeness[:, None] * errors,
+                weights.damping * closeness[:, None] * (self.a - units)[model.values],
+                math.sqrt(weights.effort * weights.travel) * (units[newest] - units[newest + actuators]),
+            ]
+        )
+        # The horizon is five times the task's, or a slow drift would hardly count.
+        root = self._gamma**0.1
+        a, b = root * self.a * scales / scales[:, None], root * self.b / scales[:, None]
+        effort = weights.effort * np.eye(actuators)
+        value = riccati(a, b, costly.T @ costly, effort, math.ceil(math.log2(5 / (1 - self._gamma))))
+        curvature = effort + b.T @ value @ b
+        gain = -np.linalg.solve(curvature, b.T @ value @ a) / scales
+        gain[:, 0] += self._command
+        cost = (value / scales / scales[:, None])[1 : layout.drive, 1 : layout.drive]
+        return Regulator(self.rest, gain, curvature, np.ascontiguousarray(cost), math.inf)
+
+    def _rest(self) -> tuple[Floats, Floats]:
+        """Gauss-Newton on the values and the command, for no change at the least distance from the goal."""
+        found, goal = self._found, self._goal
+        model, layout, channels = found.model, found.model.layout, len(goal.centre)
+        wanted = np.concatenate([goal.centre, np.zeros(layout.actuators)])
+        freedom = np.concatenate(
+            [np.minimum(goal.widths / 4, found.scales[model.values]), np.ones(layout.actuators)]
+        )
+        tolerances = (found.process_noise + found.doubt + 0.01 * model.changes(found.states).std(axis=0))[
+            :, None
+        ]
+        point = wanted
+        for _ in range(3):
+            state = model.states(point[None, :channels], point[channels:])
+            slopes = model.slopes(state, self.steps)
+            taps = slopes[:, layout.history :].reshape(channels, -1, layout.actuators).sum(axis=1)
+            slopes = np.hstack([slopes[:, model.values], slopes[:, layout.drive : layout.miss] + taps])
+            left = model.changes(state).T + slopes @ (wanted - point)[:, None]
+            design = np.vstack([slopes * freedom / tolerances, np.eye(len(point))])
+            target = np.vstack([-left / tolerances, np.zeros((len(point), 1))])
+            point = wanted + freedom * np.clip(np.linalg.lstsq(design, target)[0][:, 0], -8, 8)
+            point[channels:] = np.clip(point[channels:], -1, 1)
+        return model.states(point[None, :channels], point[channels:]), point[channels:]
+
+
+@inline
+def deviate(model: Model, regulator: Regulator, state: Floats, deviations: Floats) -> None:
+    for index in range(model.terms.inputs):
+        deviations[index] = state[index] - regulator.rest[index]
+    for channel in range(len(model.first) - 1):
+        index = model.first[channel]
+        deviations[index] = short_way(deviations[index], model.channels.period[channel])
+
+
+@inline
+def cost_to_go(regulator: Regulator, deviations: Floats) -> float:
+    total = 0.0
+    for row in range(len(regulator.cost)):
+        for column in range(len(regulator.cost)):
+            total += deviations[1 + row] * regulator.cost[row, column] * deviations[1 + column]
+    return total
+
+
+@inline
+def best_command(regulator: Regulator, deviations: Floats, command: Floats) -> None:
+    for actuator in range(len(command)):
+        total = 0.0
+        for index in range(len(regulator.rest)):
+            total += regulator.gain[actuator, index] * deviations[index]
+        command[actuator] = total
+
+
+@inline
+def best_level(regulator: Regulator, command: Floats, levels: Floats) -> int:
+    """The declared action that costs least beside the best command."""
+    best, least = 0, math.inf
+    for level in range(len(levels)):
+        cost = 0.0
+        for one in range(len(command)):
+            for other in range(len(command)):
+                apart = (levels[level, one] - command[one]) * (levels[level, other] - command[other])
+                cost += regulator.curvature[one, other] * apart
+        if cost < least:
+            best, least = level, cost
+    return best

@@ -1,0 +1,106 @@
+"""Samples as time series, ready for regression: differences, past commands, and which rows can be used."""
+
+import math
+
+import numpy as np
+
+from epochq.controller.fitted.model import Drive
+from epochq.controller.fitted.samples import glitches, joined, run_lengths
+from epochq.controller.fitted.signals import Channels, Commands, Flags, Ints
+from epochq.controller.jit import lean
+from epochq.controller.plant import Floats, Spec
+from epochq.controller.ticks import Ticks
+
+MOST_ORDER = 6
+MOST_DELAY = 32
+DEPTH = MOST_DELAY + 4
+"""How many past commands a row has."""
+
+_FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
+
+
+class Series:
+    """Row t is the step from sample t - 1 to sample t."""
+
+    def __init__(
+        self, spec: Spec, samples: Ticks, echo: int = 0, first_own: int = 0, channels: Channels | None = None
+    ) -> None:
+        """`echo` is the known delay before a command is applied. Episodes before `first_own` are foreign."""
+        self.spec, self.samples, self.echo, self.commands = spec, samples, echo, Commands.of(spec)
+        self.applied = self.commands.applied_in(samples)
+        readings, follows = np.clip(samples["readings"], -1e60, 1e60), joined(samples)
+        linked = follows & samples["trusted"]
+        moves = np.diff(readings, axis=0, prepend=readings[:1])
+        self.channels = channels or Channels.of(spec.sensors, readings, moves[linked])
+        self.sensors = self.channels.sensors(spec.sensors)
+        self.values = self.channels.values(readings)
+        moves = self.channels.shortest(np.diff(self.values, axis=0, prepend=self.values[:1]))
+        linked &= ~glitches(moves, linked)
+        self.differences = [self.values, moves]
+        for _ in range(1, MOST_ORDER):
+            self.differences.append(np.diff(self.differences[-1], axis=0, prepend=0))
+        self.unbroken = run_lengths(linked)
+        self.sound = linked | np.roll(linked, -1)
+        """Which samples are no glitch."""
+        self.largest_moves = np.abs(moves[linked]).max(axis=0, initial=0)
+
+        since_cut = run_lengths(follows)
+        self._known = np.where(samples["step"] == since_cut, np.inf, since_cut)
+        self._follows = follows
+        self.past = np.empty((len(samples), DEPTH, len(self.commands.off)))
+        for age in range(DEPTH):
+            self.past[:, age] = np.where(
+                (age < since_cut)[:, None], np.roll(self.applied, age, axis=0), self.commands.off
+            )
+        self.has_own = bool(samples["episode"][-1] >= first_own)
+        self._foreign = foreign = (samples["episode"] < first_own) & self.has_own
+        self.weights = np.where(foreign, min(_FOREIGN_WEIGHT / max(int(foreign.sum()), 1), 1.0), 1.0)
+
+    def rows(self, order: int, drive: Drive | None = None) -> Ints:
+        """The rows whose past is known well enough for this order, and for this drive or any."""
+        memory = DEPTH if drive is None else math.ceil(drive.delay + 3 * (drive.mean_delay - drive.delay)) + 3
+        memory = min(
+            memory, np.sort(self._known)[len(self._known) // 3]
+        )  # or short stretches would give none
+        return np.flatnonzero((self.unbroken >= order) & (self._known >= memory))
+
+    def driven(self, lag: float) -> Floats:
+        """`past`, as it would be after a lag."""
+        filtered = self.past.copy()
+        _lag(filtered.reshape(len(filtered), -1), np.tile(self.commands.off, DEPTH), self._follows, lag)
+        return filtered
+
+    def states(self, orders: Ints, drive: Drive, rows: Ints) -> Floats:
+        """What the model's terms see in each row, as `Layout` has it."""
+        driven = self.driven(drive.lag)[rows, drive.delay : drive.delay + 2]
+        angles = self.values[rows - 1] * self.channels.radians
+        return np.column_stack(
+            [
+                np.ones(len(rows)),
+                *(self.differences[k][rows - 1, c] for c, order in enumerate(orders) for k in range(order)),
+                (1 - drive.fraction) * driven[:, 0] + drive.fraction * driven[:, 1],
+                np.zeros(angles.shape),
+                np.sin(angles),
+                np.cos(angles),
+                self.past[rows].reshape(len(rows), -1),
+            ]
+        )
+
+    def extent(self) -> tuple[Floats, Floats]:
+        """The least and the most of each channel."""
+        values = self.values[self.sound] if self.sound.any() else self.values
+        return values.min(axis=0), values.max(axis=0)
+
+    def starts(self) -> Floats:
+        """The channels' values at the start of each episode."""
+        starts = (self.samples["step"] == 0) & self.sound
+        own = starts & ~self._foreign
+        return self.values[own if own.any() else starts if starts.any() else self.sound.argmax()[None]]
+
+
+@lean
+def _lag(commands: Floats, off: Floats, follows: Flags, lag: float) -> None:
+    for row in range(len(commands)):
+        for column in range(commands.shape[1]):
+            before = commands[row - 1, column] if follows[row] else off[column]
+            commands[row, column] += lag * (before - commands[row, column])
