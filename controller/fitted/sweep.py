@@ -35,14 +35,12 @@ def sweep(
     # The rules see only the channels' values, so they are asked once for all hidden differences.
     seen = np.isin(np.arange(len(grid.counts)), model.values - 1)
     shown = np.meshgrid(*(axis for axis, used in zip(grid.axes, seen, strict=True) if used), indexing="ij")
-    rewards, ends = (
-        np.broadcast_to(part.reshape(-1, *np.where(seen, grid.counts, 1)), (len(part), *grid.counts)).reshape(
-            len(part), -1
-        )
-        for part in pay(np.column_stack([values.ravel() for values in shown]))
-    )
-    discount = gamma**stride
-    rewards = np.multiply(rewards, np.where(ends, 1, (1 - discount) / (1 - gamma)), dtype=np.float32)
+    paid, ends = pay(np.column_stack([values.ravel() for values in shown]))
+    nodes = np.broadcast_to(
+        np.arange(shown[0].size).reshape(np.where(seen, grid.counts, 1)), grid.counts
+    ).ravel()
+    discount, ends = gamma**stride, ends.take(nodes, axis=1)
+    rewards = (paid.take(nodes, axis=1) * np.where(ends, 1, (1 - discount) / (1 - gamma))).astype(np.float32)
     going_on = np.where(ends, 0, discount).astype(np.float32)
 
     count, simplex = rewards.shape[1], Simplex.empty()
