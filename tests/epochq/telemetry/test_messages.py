@@ -164,3 +164,14 @@ def test_a_policy_that_is_no_table_is_drawn_by_its_nearest_actions():
 def test_an_unknown_axis_is_refused():
     with pytest.raises(BadInput, match="did you mean angle"):
         chosen_axes(Spec(actions=1, sensors=(Sensor("x"), Sensor("angle"))), ["x", "angel"])
+
+
+def test_a_smooth_command_is_sampled_with_its_nearest_action():
+    plant = Counter()
+    smooth = {"action_values": ((-1.0,), (0.0,), (1.0,)), "actuator_ranges": ((-1.0, 1.0),)}
+    spec = Spec(actions=3, sensors=(Sensor("x"),), **smooth)
+    run = Run(plant, SimpleNamespace(spec=spec, seed=0, health={}))
+    reporter = reports.Reporter(run, Status(1, "opening", actuators=("motor",)), 10)
+    run.tick_ring().append(0.0, 1, 1, (0.8,), (0.0,), 0.0, 0.0, True, False, [0.5])
+    sample = next(reporter.report())
+    assert (sample.action, sample.command, sample.readings) == (2, {"motor": 0.8}, {"x": 0.5})
