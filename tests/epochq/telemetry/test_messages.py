@@ -2,7 +2,6 @@
 
 import json
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epochq.controller.errors import BadInput
+from epochq.controller.learner import Learner
 from epochq.controller.loop import Episode, Run
 from epochq.controller.plant import Sensor, Spec
 from epochq.controller.policy import Policy, TablePolicy
@@ -106,9 +106,13 @@ def test_the_outbox_drops_the_oldest_and_counts_them():
     assert box.first(3) == [("status", str(outbox.EVENTS + 6)), ("episode", "8"), ("episode", "9")]
 
 
+class Idle(Learner):
+    begin = step = policy = save = load = None
+
+
 def test_a_flood_of_episodes_is_thinned_to_the_newest_and_counted():
     plant = Counter()
-    run = Run(plant, SimpleNamespace(spec=plant.spec, seed=0, health={}))
+    run = Run(plant, Idle(plant.spec, None, 0))
     reporter = reports.Reporter(run, Status(1, "opening"), 10)
     for _ in range(5000):
         run.episodes.append(Episode(1, 1.0, "terminated"))
@@ -170,7 +174,7 @@ def test_a_smooth_command_is_sampled_with_its_nearest_action():
     plant = Counter()
     smooth = {"action_values": ((-1.0,), (0.0,), (1.0,)), "actuator_ranges": ((-1.0, 1.0),)}
     spec = Spec(actions=3, sensors=(Sensor("x"),), **smooth)
-    run = Run(plant, SimpleNamespace(spec=spec, seed=0, health={}))
+    run = Run(plant, Idle(spec, None, 0))
     reporter = reports.Reporter(run, Status(1, "opening", actuators=("motor",)), 10)
     run.tick_ring().append(0.0, 1, 1, (0.8,), (0.0,), 0.0, 0.0, True, False, [0.5])
     sample = next(reporter.report())
