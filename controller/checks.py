@@ -1,10 +1,9 @@
 """Keeps a plant's mistakes from the learner and a learner's from the plant, and says whose they were."""
 
-import contextlib
 import math
 import operator
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,19 +54,25 @@ def consult(learner: Learner, method: str, *arguments: object) -> Any:
 
 
 def checked_policy(learner: Learner) -> Policy:
-    if not isinstance(policy := consult(learner, "policy"), Policy):
-        raise Call("policy", learner=learner).fault(
-            f"returned {_show(policy)} from policy, not an epochq.Policy"
-        )
+    call, policy = Call("policy", learner=learner), consult(learner, "policy")
+    if not isinstance(policy, Policy):
+        raise call.fault(f"returned {_show(policy)} from policy, not an epochq.Policy")
+    _storable(policy.arrays, call._replace(name="its policy's arrays"))
     return policy
 
 
 def checked_arrays(learner: Learner) -> Arrays:
-    saved = consult(learner, "save")
-    with contextlib.suppress(AttributeError, ValueError):
-        if all(isinstance(name, str) and not np.asarray(it).dtype.hasobject for name, it in saved.items()):
-            return dict(saved)
-    raise Call("save", learner=learner).fault("must return numeric arrays, by name, from save")
+    return _storable(learner.save, Call("save", learner=learner))
+
+
+def _storable(source: Callable[[], Arrays], call: Call) -> Arrays:
+    try:
+        arrays = source()
+        if isinstance(arrays, Mapping) and not any(np.asarray(it).dtype.hasobject for it in arrays.values()):
+            return {str(name): array for name, array in arrays.items()}
+    except Exception as error:
+        raise call.blame(error) from error
+    raise call.fault(f"must return numeric arrays, by name, from {call.name}")
 
 
 def checked_action(spec: Spec, action: Any, source: Call) -> Action:

@@ -82,22 +82,24 @@ class TablePolicy(Policy):
 
     kind = "table"
 
-    def __init__(self, actions: NDArray[np.int32], values: Floats, edges: Edges = ()) -> None:
-        self.actions = actions
+    def __init__(
+        self, actions: NDArray[np.int32], values: Floats, edges: Edges = (), learned: bool = False
+    ) -> None:
+        """A table that is all zeros counts as blank, unless it is said to have `learned`."""
+        self.actions = np.asarray(actions)
         """The best action in each state."""
-        self.values = values
+        self.values = np.asarray(values, float)
         """The discounted reward expected from each state; NaN where nothing is known."""
         self.edges = edges
         """Per sensor, the boundaries between bins. Empty for a discrete plant."""
-        self._bins = Discretizer(edges)
+        self._bins, self._learned = Discretizer(edges), learned
 
     def act(self, observation: Observation, applied: Action | None = None, trusted: bool = True) -> int:
         return int(self.actions[self.state(observation)])
 
     @property
     def learned(self) -> bool:
-        # A table that no reward has reached is all zeros, whose first is taken for the best.
-        return bool(np.any(self.actions) or np.nan_to_num(self.values).any())
+        return self._learned or bool(self.actions.any() or np.nan_to_num(self.values).any())
 
     def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
         states = self._bins.indices(observations) if self.edges else observations
@@ -119,10 +121,12 @@ class TablePolicy(Policy):
             "actions": self.actions,
             "values": self.values,
             "edges": np.array([edge for axis in self.edges for edge in axis], float),
+            "learned": np.array(self._learned),
             "edge_counts": np.array([len(axis) for axis in self.edges], np.int64),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         edges, cuts = arrays["edges"].tolist(), accumulate(arrays["edge_counts"].tolist(), initial=0)
-        return cls(arrays["actions"], arrays["values"], tuple(tuple(edges[a:b]) for a, b in pairwise(cuts)))
+        axes = tuple(tuple(edges[start:end]) for start, end in pairwise(cuts))
+        return cls(arrays["actions"], arrays["values"], axes, bool(arrays["learned"]))

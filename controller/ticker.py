@@ -29,7 +29,7 @@ class Ticker:
         self._ring: TickRing | None = None
         self._absorbed = 0
         self._simulate = clock.shortcut(plant)
-        if type(learner).absorb is not Learner.absorb:
+        if getattr(learner.absorb, "__func__", None) is not Learner.absorb:
             self.ring()
 
     def ring(self) -> TickRing:

@@ -71,7 +71,8 @@ class ActorCriticLearner(KernelLearner):
     def policy(self) -> TablePolicy:
         policy = super().policy()
         values = self.critic[:, 0] + self._pay["income"] / (1 - self.options.gamma)
-        return TablePolicy(policy.actions, np.where(np.isnan(policy.values), np.nan, values), policy.edges)
+        np.copyto(policy.values, values, where=~np.isnan(policy.values))
+        return policy
 
 
 @inline

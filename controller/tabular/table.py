@@ -62,7 +62,8 @@ class TableLearner(Learner):
         q = self.q
         values = q.max(axis=1)
         values[~q.any(axis=1)] = np.nan
-        return TablePolicy(q.argmax(axis=1).astype(np.int32), values, self._bins.edges if self._bins else ())
+        edges = self._bins.edges if self._bins else ()
+        return TablePolicy(q.argmax(axis=1).astype(np.int32), values, edges, bool(q.any()))
 
     def save(self) -> Arrays:
         return {name: array.copy() for name, array in self.arrays().items()}

@@ -13,37 +13,40 @@ Column = Callable[[NDArray[Any]], NDArray[Any]]
 """From rows of the log to one value for each."""
 
 _BEFORE, _AFTER = ("time", "episode", "step"), ("action", "applied", "reward", "lateness", "trusted")
+_LAST = ("terminated",)
 
 
 def reading_names(run: SavedRun) -> list[str]:
     """Plain, distinct words, so that no name can be a formula, a path, code or another column."""
-    return _distinct(
-        (re.sub(r"\W", "_", name, flags=re.A) for name in run.manifest.readings), _BEFORE + _AFTER
-    )
+    return _distinct(run.manifest.readings, _BEFORE + _AFTER + _LAST, "sensor")
 
 
 def columns_of(run: SavedRun) -> dict[str, Column]:
-    kind = np.float64 if run.policy.edges else np.int64
+    def field(name: str, kind: Any = None) -> Column:
+        return lambda rows: np.asarray(rows[name], kind)
 
-    def reading(index: int) -> Column:
-        return lambda rows: rows["readings"][:, index].astype(kind)
+    def part(name: str, index: int, kind: Any = np.float64) -> Column:
+        return lambda rows: rows[name][:, index].astype(kind)
 
-    def field(name: str) -> Column:
-        return lambda rows: rows[name]
-
-    return {
+    kind = np.int64 if run.manifest.table["states"] else np.float64
+    columns = {
         **{name: field(name) for name in _BEFORE},
-        **{name: reading(index) for index, name in enumerate(reading_names(run))},
+        **{name: part("readings", index, kind) for index, name in enumerate(reading_names(run))},
         **{name: field(name) for name in _AFTER},
         "lateness": lambda rows: rows["lateness"].astype(np.float64).round(9),
-        "trusted": lambda rows: rows["trusted"].astype(np.uint8),
+        **{name: field(name, np.uint8) for name in ("trusted", *_LAST)},
     }
+    for values, prefix in (("command", "command"), ("applied_command", "applied")):
+        names = _distinct((f"{prefix}_{name}" for name in run.manifest.actuators), columns, "actuator")
+        columns |= {name: part(values, index) for index, name in enumerate(names)}
+    return columns
 
 
-def _distinct(names: Iterable[str], taken: Iterable[str]) -> list[str]:
+def _distinct(names: Iterable[str], taken: Iterable[str], prefix: str) -> list[str]:
     found: list[str] = []
-    for name in names:
+    for given in names:
+        name = re.sub(r"\W", "_", given, flags=re.A)
         while not name or name in taken or name in found:
-            name = f"sensor_{name}"
+            name = f"{prefix}_{name}"
         found.append(name)
     return found

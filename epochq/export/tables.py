@@ -6,6 +6,7 @@ from typing import IO
 import numpy as np
 from pydantic_core import to_json
 
+from epochq.controller.policy import TablePolicy
 from epochq.export.columns import columns_of, reading_names
 from epochq.store.folder import SavedRun
 
@@ -26,10 +27,13 @@ def write_npz(run: SavedRun, file: IO[bytes], _: str) -> str:
     arrays = {
         **{f"episodes.{name}": episodes[name] for name in ("steps", "reward", "sweep_s")},
         "episodes.outcome": episodes["outcome"].astype("U10"),
-        "policy.actions": policy.actions,
-        "policy.values": policy.values,
-        **{f"edges.{name}": np.array(e) for name, e in zip(reading_names(run), policy.edges, strict=False)},
+        **{f"policy.{name}": array for name, array in policy.arrays().items()},
     }
+    if isinstance(policy, TablePolicy):
+        del arrays["policy.edges"], arrays["policy.edge_counts"], arrays["policy.learned"]
+        arrays |= {
+            f"edges.{name}": np.array(it) for name, it in zip(reading_names(run), policy.edges, strict=False)
+        }
     with run.tick_log.snapshot() as ticks, zipfile.ZipFile(file, "w") as archive:
         for name, column in columns_of(run).items():
             header = np.lib.format.header_data_from_array_1_0(column(np.empty(0, run.tick_log.dtype)))

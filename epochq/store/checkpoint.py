@@ -1,5 +1,6 @@
 """The checkpoint: one .npz file with everything that a run needs to go on."""
 
+import contextlib
 import json
 import os
 import zlib
@@ -58,7 +59,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path, with_learner: bool = True) -> "Checkpoint":
         with path.open("rb") as file:
-            if _checksum(file, file.seek(0, os.SEEK_END) - _SEAL_BYTES) != file.read(_SEAL_BYTES):
+            if not _is_sealed(file):
                 raise Damaged("its checksum is wrong")
             file.seek(0)
             try:
@@ -95,6 +96,16 @@ class Checkpoint:
             raise BadInput(f"{folder} holds learning that does not fit: it has no {error}") from error
         except (TypeError, ValueError) as error:
             raise BadInput(f"{folder} holds learning that does not fit: {error}") from error
+
+
+def is_whole(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return _is_sealed(file)
+    return False
+
+
+def _is_sealed(file: IO[bytes]) -> bool:
+    return _checksum(file, file.seek(0, os.SEEK_END) - _SEAL_BYTES) == file.read(_SEAL_BYTES)
 
 
 def _checksum(file: IO[bytes], length: int) -> bytes:

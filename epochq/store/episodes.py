@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
-from epochq.controller.loop import Episode
+from epochq.controller.observer import Episode
 from epochq.store.files import sync, sync_folder, writing_from
 
 EPISODE = np.dtype([("steps", "<i8"), ("reward", "<f8"), ("outcome", "S10"), ("sweep_s", "<f8")])
@@ -32,7 +32,12 @@ class History:
     def __len__(self) -> int:
         return self.archived + len(self.recent)
 
+    def is_backed_by(self, archive: Path) -> bool:
+        return self.archived * EPISODE.itemsize <= (archive.stat().st_size if archive.exists() else 0)
+
     def extend_to(self, episodes: Sequence[Episode], archive: Path) -> None:
+        if not self.is_backed_by(archive):
+            self.archived, self.checksum, self.recent = 0, 0, self.recent[:0]
         # The newest episode's sweep_s is not final, so its row is made again and is never archived.
         final = self.recent[:-1]
         fresh = [(e.steps, e.reward, e.outcome, e.sweep_s) for e in episodes[self.archived + len(final) :]]

@@ -8,8 +8,8 @@ from typing import IO
 
 
 @contextlib.contextmanager
-def replacing(path: Path, draft: Path, keep_as: Path | None = None) -> Iterator[IO[bytes]]:
-    """Write to `draft`, which then becomes `path`. The old file becomes `keep_as`."""
+def drafting(draft: Path) -> Iterator[IO[bytes]]:
+    """A new file that is on the disk afterwards, or else is removed."""
     try:
         with draft.open("w+b") as file:
             yield file
@@ -18,10 +18,32 @@ def replacing(path: Path, draft: Path, keep_as: Path | None = None) -> Iterator[
         with contextlib.suppress(OSError):
             draft.unlink()
         raise
-    if keep_as and path.exists():
-        path.replace(keep_as)
-    draft.replace(path)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
+    """Write to `draft`, which then becomes `path`."""
+    with drafting(draft) as file:
+        yield file
+    try:
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def unless_held() -> contextlib.suppress:
+    """On Windows, a file that a reader has open can be neither renamed, renamed over nor deleted."""
+    return contextlib.suppress(PermissionError)
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """Tells a file from another that later takes its name. None if there is no such file."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def sync(file: IO[bytes]) -> None:

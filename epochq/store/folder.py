@@ -17,16 +17,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput, StorageFault
-from epochq.controller.loop import Episode
+from epochq.controller.observer import Episode
 from epochq.controller.ticks import tick_dtype
-from epochq.store.checkpoint import Checkpoint, Damaged
+from epochq.store.checkpoint import Checkpoint, Damaged, is_whole
 from epochq.store.episodes import History, unpack
-from epochq.store.files import replacing
+from epochq.store.files import drafting, identity, replacing, sync_folder, unless_held
 from epochq.store.manifest import Manifest, check_format
 from epochq.store.migrations import old_tick_layouts
 from epochq.store.ticklog import TickLog
 
 log = logging.getLogger("epochq")
+
+_DRAFT = re.compile(r"checkpoint\.new(?:\.([0-9]+))?")
 
 
 class RunFolder:
@@ -35,16 +37,20 @@ class RunFolder:
         self.table, self.archive = path / "episodes.csv", path / "episodes.bin"
         self._about, self._about_draft = path / "run.json", path / "run.json.new"
         self._latest, self._previous = path / "checkpoint.npz", path / "checkpoint.previous.npz"
-        self._draft, self._lock, self._ticks = path / "checkpoint.new", path / "epochq.lock", path / "ticks"
+        self._lock, self._ticks = path / "epochq.lock", path / "ticks"
         self._others = (self.table, self.archive, self._about, self._about_draft)
-        self._whole: Path | None = None
+        self._fell_back = False
+        self._held = contextlib.ExitStack()
+        self._our_lock: tuple[int, int] | None = None
+        self._our_latest: tuple[int, int] | None = None
 
     def has_run(self) -> bool:
-        return self._latest.exists() or self._previous.exists()
+        return self._latest.exists() or self._previous.exists() or any(map(is_whole, self._drafts()))
 
     def owns(self, file: Path) -> bool:
         """Whether a resolved path is, or may become, part of the run."""
-        own = (*self._others, self._latest, self._previous, self._draft, self._lock)
+        own = [*self._others, self._latest, self._previous, self._lock]
+        own += [self.path / file.name.lower()] * bool(_DRAFT.fullmatch(file.name.lower()))
         return self._ticks.resolve() in file.parents or any(
             str(file).casefold() == str(path.resolve()).casefold() for path in own
         )
@@ -56,17 +62,15 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self, resume: bool) -> Iterator[Self]:
         """Lock the folder. If it was made for a run that then never began, it is removed again."""
-        import filelock
-
-        with contextlib.ExitStack() as held:
+        with self._held as held:
             try:
                 for missing in reversed([p for p in (self.path, *self.path.parents) if not p.exists()]):
                     missing.mkdir(exist_ok=True)
                     held.callback(_remove_if_empty, missing)
                 if not self.path.is_dir():
                     raise BadInput(f"cannot keep a run in {self.path}: it is a file")
-                held.enter_context(filelock.FileLock(self._lock, timeout=0, thread_local=False))
-            except filelock.Timeout:
+                self._take_lock()
+            except BlockingIOError:
                 raise BadInput(f"{self.path} is in use by another epochq process") from None
             except OSError as error:
                 kind = StorageFault if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
@@ -74,17 +78,32 @@ class RunFolder:
             held.callback(self._remove_unused_lock)
             if not self.has_run():
                 self._refuse_foreign_files()
+                if resume:
+                    log.warning("%s holds no run to resume: starting a new one", self.path)
             elif not resume:
                 raise BadInput(f"{self.path} already holds a run; add --resume, or choose another --out")
             yield self
+
+    def intact(self) -> bool:
+        """Whether the claimed folder is still there, with a checkpoint."""
+        return self._still_locked() and self.has_run()
+
+    def reclaim(self) -> bool:
+        """Make and lock the claimed folder again, if it has been deleted or moved. True if it had."""
+        if self._still_locked():
+            return False
+        if identity(self._latest) not in (None, self._our_latest):
+            raise FileExistsError(errno.EEXIST, "another run has taken its place")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._take_lock()
+        return True
 
     def checkpoint(self, with_learner: bool = True) -> Checkpoint:
         """The newest one that is whole. Another process may be saving the next."""
         self._check_format()
         damage: dict[Path, str] = {}
-        # Between a save's two renames there is no latest, and the draft is whole.
-        for path in (self._latest, self._draft, self._latest, self._previous):
-            if path in damage or (path == self._draft and damage):
+        for path in self._newest_first():
+            if path in damage:
                 continue
             try:
                 found = Checkpoint.read(path, with_learner)
@@ -93,13 +112,13 @@ class RunFolder:
             except PermissionError as error:
                 raise BadInput(f"{path}: {error.strerror}") from error
             except (Damaged, OSError) as cause:
-                if path != self._draft:
+                if path in (self._latest, self._previous):  # a draft may simply be unfinished
                     damage[path] = f"{path} is damaged ({getattr(cause, 'strerror', cause)})"
                 continue
             if path == self._previous:
                 lost = damage.get(self._latest, f"{self._latest} is missing")
                 log.warning("%s; using the previous checkpoint, from episode %d", lost, len(found.history))
-            self._whole = path
+            self._fell_back = path == self._previous
             return found
         if damage:
             raise BadInput(f"{' and '.join(damage.values())}, and there is no other checkpoint")
@@ -126,25 +145,63 @@ class RunFolder:
 
     def save(self, checkpoint: Checkpoint) -> int:
         """Returns its size. At no moment is the newest whole checkpoint at risk."""
-        if self._whole == self._draft:
-            self._draft.replace(self._latest)
-        elif self._whole == self._previous:
-            self._latest.unlink(missing_ok=True)
-        self._whole = None
-        with replacing(self._latest, self._draft, keep_as=self._previous) as file:
+        older = self._drafts()
+        number = 1 + _draft_number(older[0]) if older else 0
+        draft = self.path / ("checkpoint.new" + f".{number}" * bool(number))
+        with drafting(draft) as file:
             checkpoint.write(file)
-            return file.tell()
+            size = file.tell()
+        # A whole draft counts as newer than the latest, so it can wait for a reader to let go of a name.
+        for path in older + [self._latest] * self._fell_back:
+            with unless_held():
+                path.unlink(missing_ok=True)
+        self._fell_back = False
+        if not any(map(Path.exists, older)):
+            with unless_held(), contextlib.suppress(FileNotFoundError):
+                self._latest.replace(self._previous)
+            with unless_held():
+                draft.replace(self._latest)
+        sync_folder(self.path)
+        self._our_latest = identity(self._latest)
+        return size
+
+    def has_manifest(self) -> bool:
+        return self._about.exists()
 
     def save_manifest(self, manifest: Manifest) -> None:
-        with replacing(self._about, self._about_draft) as file:
+        with unless_held(), replacing(self._about, self._about_draft) as file:
             file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
 
     def clear(self) -> None:
         """Take back a run that never began. The checkpoints go last, as they came first."""
         shutil.rmtree(self._ticks, ignore_errors=True)
         with contextlib.suppress(OSError):
-            for file in (*self._others, self._previous, self._latest):
+            for file in (*self._others, *self._drafts(), self._previous, self._latest):
                 file.unlink(missing_ok=True)
+
+    def _take_lock(self) -> None:
+        import filelock
+
+        try:
+            self._held.enter_context(filelock.FileLock(self._lock, timeout=0, thread_local=False))
+        except filelock.Timeout:
+            raise BlockingIOError(errno.EAGAIN, "another run has taken its place") from None
+        self._our_lock = identity(self._lock)
+
+    def _still_locked(self) -> bool:
+        # An open file keeps its number, and another process's attempt on the lock may change its time.
+        now = identity(self._lock)
+        return bool(now and self._our_lock and now[0] == self._our_lock[0])
+
+    def _drafts(self) -> list[Path]:
+        """Newest first."""
+        found = (path for path in self.path.glob("checkpoint.new*") if _DRAFT.fullmatch(path.name))
+        return sorted(found, key=_draft_number, reverse=True)
+
+    def _newest_first(self) -> Iterator[Path]:
+        for _ in range(3):  # a save may rename each file just before it is looked for
+            yield from (*self._drafts(), self._latest)
+        yield self._previous
 
     def _check_format(self) -> None:
         # Checkpoints carry their own manifest, so only a newer format matters here.
@@ -163,8 +220,12 @@ class RunFolder:
 
     def _remove_unused_lock(self) -> None:
         with contextlib.suppress(OSError):
-            if not self.has_run():
+            if self._still_locked() and not self.has_run():
                 self._lock.unlink()
+
+
+def _draft_number(draft: Path) -> int:
+    return int(draft.name.removeprefix("checkpoint.new")[1:] or 0)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,23 +1,28 @@
 """Writes a run to its folder as it goes. Nothing here is called from a real-time tick.
 
-A run that can no longer be saved is stopped, while there is still room for its last checkpoint.
+A run that can no longer be saved is stopped, while there is still room for its last checkpoint. A folder
+that is deleted meanwhile is made again, from all that is still in memory.
 """
 
 import contextlib
 import errno
 import logging
 import shutil
+import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter, thread_time
 
 from epochq.controller.errors import Fault, StorageFault
 from epochq.controller.observer import Observer, RunView
+from epochq.controller.policy import Policy
 from epochq.controller.ticks import MIN_CAPACITY
 from epochq.store.checkpoint import Checkpoint
 from epochq.store.episodes import EpisodeList, History
 from epochq.store.folder import RunFolder
 from epochq.store.manifest import Manifest
+from epochq.store.policies import OwnPolicy
 from epochq.store.ticklog import TickWriter
 
 log = logging.getLogger("epochq")
@@ -27,6 +32,7 @@ _VIRTUAL_FLUSH_ROWS = MIN_CAPACITY // 8
 _VIRTUAL_CHECKPOINT_S = 0.7
 _WORK_PER_SAVE = 3  # a huge table is saved less often, rather than have saving take most of the time
 _SPARE_BYTES = 100_000
+_TRIES = 5  # against a folder that is being deleted at this very moment
 
 
 class Recorder(Observer):
@@ -39,40 +45,35 @@ class Recorder(Observer):
         self._fault: StorageFault | None = None
         self._position = self._checkpoint_bytes = self._saved = 0
         self._due = self._rested = 0.0
-        self._flushing = threading.Lock()
+        self._flushing = threading.RLock()
         self._over = threading.Event()
         self._notices: dict[str, bool] = {}
         """What the operator has to be told, once, and whether that has been done."""
 
     def started(self, run: RunView) -> None:
-        self._new = not self._folder.has_run()
+        self._new, self._durable = not self._folder.has_run(), run.realtime
         self._random_state = run.random_state()
-        ticks = self._folder.tick_log(self._manifest, self._history)
+        self._ticks = self._folder.tick_log(self._manifest, self._history)
         try:
-            with self._storing():
-                ticks.cut_after(len(run.episodes))
-                self._save(run)
-                self._folder.save_manifest(self._manifest)
-                if self._max_mb:
-                    self._check_room(0)
-                    self._writer = TickWriter(ticks, self._max_mb * 1e6, durable=run.realtime)
+            self._store(lambda: self._ticks.cut_after(len(run.episodes)))
+            self._save(run, run.policy())
+            self._store(lambda: self._folder.save_manifest(self._manifest))
+            if self._max_mb:
+                self._ring = run.tick_ring()
+                self._store(self._open_log)
         except BaseException:
             if self._new:
                 self._folder.clear()
             raise
-        if self._writer:
-            self._ring = run.tick_ring()
-            if run.realtime:
-                threading.Thread(
-                    target=self._keep_flushing, args=[run], name="epochq-log", daemon=True
-                ).start()
+        if self._writer and run.realtime:
+            threading.Thread(target=self._keep_flushing, args=[run], name="epochq-log", daemon=True).start()
 
     def episode_ended(self, run: RunView) -> None:
         # Kept from now, since a reset that fails has already drawn from it.
         self._random_state = run.random_state()
         if run.realtime:
             self._flush()
-            self._save(run)
+            self._save(run, run.policy())
             if self._fault:
                 raise self._fault
         else:
@@ -92,14 +93,39 @@ class Recorder(Observer):
         if writer:
             with contextlib.suppress(OSError):
                 writer.close()
+        exact = run.resumable or isinstance(error, Fault)
         if error and self._new and not (run.episodes or run.steps or self._position):
-            self._folder.clear()  # nothing happened, so the same command can be tried again
-        elif run.realtime or (not self._fault and (run.resumable or isinstance(error, Fault))):
-            self._save(run)
+            if self._folder.intact():
+                self._folder.clear()  # nothing happened, so the same command can be tried again
+        elif run.realtime or (exact and not self._fault) or not self._is_saved():
+            self._save_at_last(run)
         elif len(run.episodes) > self._saved:
             log.warning("saved up to episode %d; --resume repeats the later ones exactly", self._saved)
         if self._fault:
             raise self._fault
+
+    def _is_saved(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._folder.intact() and self._history.is_backed_by(self._folder.archive)
+        return False
+
+    def _save_at_last(self, run: RunView) -> None:
+        """The learning is kept even if its policy cannot be had, or its folder cannot be made again."""
+        policy: Policy = OwnPolicy({})
+        try:
+            policy = run.policy()
+        finally:
+            try:
+                self._save(run, policy)
+            except StorageFault:
+                if self._is_saved():
+                    raise
+                with contextlib.suppress(OSError):
+                    elsewhere = RunFolder(Path(tempfile.mkdtemp(prefix="epochq-")))
+                    self._write(elsewhere, History(), run, policy)
+                    log.warning(
+                        "the run is saved in %s instead: move it, and give that as --out", elsewhere.path
+                    )
 
     def _catch_up(self, run: RunView, early_s: float = 0.0) -> None:
         """Under the virtual clock. No checkpoint gets ahead of the log, so a resumed log has no gap."""
@@ -109,22 +135,11 @@ class Recorder(Observer):
         if self._fault:
             raise self._fault
         if due:
-            self._save(run)
+            self._save(run, run.policy())
 
-    def _save(self, run: RunView) -> None:
+    def _save(self, run: RunView, policy: Policy) -> None:
         began = thread_time()
-        with self._storing():
-            self._history.extend_to(run.episodes, self._folder.archive)
-            self._checkpoint_bytes = self._folder.save(
-                Checkpoint(
-                    self._manifest,
-                    self._history,
-                    run.policy(),
-                    run.spec.layout,
-                    self._random_state,
-                    run.learning(),
-                )
-            )
+        self._store(lambda: self._write(self._folder, self._history, run, policy))
         self._saved = len(run.episodes)
         try:
             self._list.update(run.episodes)
@@ -137,6 +152,14 @@ class Recorder(Observer):
         self._rested = now = perf_counter()
         self._due = now + max(_VIRTUAL_CHECKPOINT_S, _WORK_PER_SAVE * (thread_time() - began))
 
+    def _write(self, folder: RunFolder, history: History, run: RunView, policy: Policy) -> None:
+        history.extend_to(run.episodes, folder.archive)
+        self._checkpoint_bytes = folder.save(
+            Checkpoint(self._manifest, history, policy, run.spec.layout, self._random_state, run.learning())
+        )
+        if not folder.has_manifest():
+            folder.save_manifest(self._manifest)
+
     def _keep_flushing(self, run: RunView) -> None:
         while not self._fault and not self._over.wait(_REAL_FLUSH_S):
             self._flush()
@@ -145,28 +168,49 @@ class Recorder(Observer):
 
     def _flush(self) -> None:
         """A failure is left in `_fault`, and nothing more is logged."""
-        with self._flushing, contextlib.suppress(StorageFault), self._storing():
-            if not self._writer or self._fault or self._ring.count == self._position:
-                return
-            start = self._position
-            rows, self._position = self._ring.since(start)
-            self._check_room(rows.nbytes)
-            self._writer.append(rows)
-            if len(rows) < self._position - start:
-                self._notices.setdefault("the disk is too slow: some ticks were not logged", False)
-            if self._writer.dropped_oldest:
-                self._notices.setdefault("the tick log is at log.max_mb: its oldest ticks are deleted", False)
+        with self._flushing, contextlib.suppress(StorageFault):
+            if self._writer and not self._fault:
+                self._store(self._append)
+
+    def _append(self) -> None:
+        assert self._writer
+        if self._writer.orphaned:
+            self._writer.close()
+            if not self._ticks.files():
+                self._position = max(0, self._ring.count - self._ring.capacity // 2)
+            self._open_log()
+        rows, end = self._ring.since(self._position)
+        self._check_room(rows.nbytes)
+        self._writer.append(rows)
+        if len(rows) < end - self._position:
+            self._notices.setdefault("the disk is too slow: some ticks were not logged", False)
+        if self._writer.dropped_oldest:
+            self._notices.setdefault("the tick log is at log.max_mb: its oldest ticks are deleted", False)
+        self._position = end
+
+    def _open_log(self) -> None:
+        self._check_room(0)
+        self._writer = TickWriter(self._ticks, self._max_mb * 1e6, self._durable)
 
     def _check_room(self, needed: int) -> None:
         """Learning matters more than ticks: they never take the room of the next checkpoint."""
         if shutil.disk_usage(self._folder.path).free < needed + _SPARE_BYTES + 2 * self._checkpoint_bytes:
             raise OSError(errno.ENOSPC, "the disk is full")
 
-    @contextlib.contextmanager
-    def _storing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            cause = f"cannot save the run in {self._folder.path}: {error.strerror or error}"
-            self._fault = self._fault or StorageFault(f"{cause}; mend that, then go on with --resume")
-            raise self._fault from error
+    def _store(self, write: Callable[[], None]) -> None:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                with self._flushing:
+                    if self._folder.reclaim():
+                        self._notices[f"{self._folder.path} was deleted, so the run is saved there again"] = (
+                            False
+                        )
+                        self._due = 0.0
+                    write()
+                    return
+            except OSError as error:
+                if not (tries_left and isinstance(error, FileNotFoundError)):
+                    cause = f"cannot save the run in {self._folder.path}: {error.strerror or error}"
+                    advice = "; mend that, then go on with --resume" * self._is_saved()
+                    self._fault = self._fault or StorageFault(cause + advice)
+                    raise self._fault from error

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
-from epochq.store.files import sync, sync_folder
+from epochq.store.files import sync, sync_folder, unless_held
 
 _DIGITS, _SUFFIX = 8, ".v2.bin"
 _FILES = 16  # in a full log; the oldest is deleted to make room
@@ -59,10 +59,10 @@ class TickLog:
         for path in reversed(self.files()):
             with path.open("r+b") as file:
                 layout = self.layout_of(path)
-                if kept := _Part(file, layout).rows_before(episode + 1):
-                    file.truncate(kept * layout.dtype.itemsize)
+                if file.truncate(_Part(file, layout).rows_before(episode + 1) * layout.dtype.itemsize):
                     return
-            path.unlink()
+            with unless_held():
+                path.unlink()
 
 
 class _Part:
@@ -137,6 +137,11 @@ class TickWriter:
             if self._durable:
                 sync(file)
 
+    @property
+    def orphaned(self) -> bool:
+        """Its file has been deleted, so that what it appends goes nowhere."""
+        return not self._paths[-1].exists()
+
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -147,10 +152,12 @@ class TickWriter:
         if not self._rows or self._rows[-1] >= self._file_rows or self._paths[-1].name[_DIGITS:] != _SUFFIX:
             self._start_file()
         count = min(wanted, self._file_rows - self._rows[-1])
-        while self._total + count > self._max_rows:
-            self._paths.popleft().unlink(missing_ok=True)
-            self._total -= self._rows.popleft()
-            self.dropped_oldest = True
+        with unless_held():  # then the log is over its cap until the reader lets go
+            while self._total + count > self._max_rows:
+                self._paths[0].unlink(missing_ok=True)
+                self._paths.popleft()
+                self._total -= self._rows.popleft()
+                self.dropped_oldest = True
         self._file = self._file or self._paths[-1].open("ab", buffering=0)
         return self._file, count
 

@@ -11,12 +11,11 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Spec
 from epochq.controller.policy import Policy, TablePolicy
 from epochq.controller.settings import suggest
-from epochq.telemetry.messages import MAX_MAP_SIDE, MAX_SENSORS, Axis, Map
+from epochq.slices import cell_edges, plane, thinned
+from epochq.telemetry.messages import MAX_MAP_SIDE, Axis, Map
 
 _Plane = tuple[NDArray[Any], dict[str, Any]]
 """The observation in each cell, top row first, and the fields that say what the cells mean."""
-
-_CELLS_WITHOUT_A_TABLE = 24
 
 
 def chosen_axes(spec: Spec, names: Sequence[str] | None) -> list[int]:
@@ -39,9 +38,9 @@ def nearest_actions(spec: Spec, commands: Floats) -> NDArray[np.intp]:
 
 def picture(spec: Spec, policy: Policy, axes: Sequence[int], recent: Floats, episode: int) -> Map:
     """The `recent` rows of readings fix the sensors that are on neither axis."""
-    plane, legend = _slice(spec, policy, axes, recent) if spec.sensors else _states(spec)
-    rows, columns = plane.shape[:2]
-    cells = plane.reshape(rows * columns, *plane.shape[2:])
+    grid, legend = _slice(spec, policy, axes, recent) if spec.sensors else _states(spec)
+    rows, columns = grid.shape[:2]
+    cells = grid.reshape(rows * columns, *grid.shape[2:])
     actions, values = policy.survey(cells if spec.sensors else cells[cells < spec.states])
     actions = nearest_actions(spec, actions) if actions.ndim > 1 else actions
     if isinstance(policy, TablePolicy):  # another kind may act well and have no values
@@ -66,29 +65,13 @@ def _states(spec: Spec) -> _Plane:
 def _slice(spec: Spec, policy: Policy, axes: Sequence[int], recent: Floats) -> _Plane:
     recent = np.sort(recent, axis=0) if len(recent) else np.zeros((1, len(spec.sensors)))
     usual = recent[len(recent) // 2]
-    edges = (
-        policy.edges if isinstance(policy, TablePolicy) else list(map(_edges_around, recent[0], recent[-1]))
-    )
+    edges = cell_edges(policy, recent)
     axes = axes or sorted(sorted(range(len(edges)), key=lambda axis: len(edges[axis]))[-2:])
-    held = [axis for axis in range(len(edges)) if axis not in axes][:MAX_SENSORS]
+    held = [axis for axis in range(len(edges)) if axis not in axes]
     legend: dict[str, Any] = {"held": {spec.sensors[axis].name: float(usual[axis]) for axis in held}}
-    plane = usual[None, None]
-    for name, direction, axis in zip("xy", (1, 0), axes, strict=False):
-        sensor, stride = spec.sensors[axis], math.ceil((len(edges[axis]) + 1) / MAX_MAP_SIDE)
-        legend[name] = Axis(sensor.name, list(edges[axis][stride - 1 :: stride]), sensor.unit)
-        readings = _middles(edges[axis])[::stride]
-        plane = plane.repeat(len(readings), direction)
-        plane[..., axis] = readings if direction else readings[::-1, None]
-    return plane, legend
-
-
-def _edges_around(low: float, high: float) -> list[float]:
-    margin = (high - low) / 2 or 1.0
-    return list(np.linspace(low - margin, high + margin, _CELLS_WITHOUT_A_TABLE - 1))
-
-
-def _middles(edges: Sequence[float]) -> Floats:
-    """A reading in each bin. The outer two have no middle, and get one just past their edge."""
-    bounds = np.array(edges or [0.0])
-    inner = bounds[:-1] / 2 + bounds[1:] / 2
-    return np.array([np.nextafter(bounds[0], -np.inf), *inner, bounds[-1]][: len(edges) + 1])
+    sweeps = {}
+    for name, order, axis in zip("xy", (1, -1), axes, strict=False):
+        shown, readings = thinned(edges[axis], MAX_MAP_SIDE)
+        legend[name] = Axis(spec.sensors[axis].name, list(shown), spec.sensors[axis].unit)
+        sweeps[axis] = readings[::order]
+    return plane(usual, sweeps), legend

@@ -39,6 +39,7 @@ def with_actions(run, make):
     folder = RunFolder(run)
     checkpoint = folder.checkpoint()
     checkpoint.policy.actions[:] = make(len(checkpoint.policy.actions))
+    checkpoint.policy.values[:] = 1.0
     folder.save(checkpoint)
     return checkpoint.policy
 

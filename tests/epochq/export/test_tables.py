@@ -22,7 +22,7 @@ from tests.cli import epochq as command
 from tests.runs import Counter, contents
 
 READINGS = ["position", "velocity", "angle", "spin"]
-FIELDS = ["time", "episode", "step", "action", "applied", "reward", "lateness", "trusted"]
+FIELDS = ["time", "episode", "step", "action", "applied", "reward", "lateness", "trusted", "terminated"]
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,7 @@ def small_chunks(monkeypatch):
 def logged(run):
     ticks = epochq.open_run(run).ticks()
     columns = {name: ticks[name] for name in FIELDS} | dict(zip(READINGS, ticks["readings"].T, strict=True))
+    columns |= {"command_motor": ticks["command"][:, 0], "applied_motor": ticks["applied_command"][:, 0]}
     return {name: values.tolist() for name, values in columns.items()}
 
 
@@ -135,7 +136,7 @@ def test_an_empty_run(tmp_path, caplog):
         export(tmp_path, tmp_path / name)
     assert (
         tmp_path / "a.csv"
-    ).read_text() == "time,episode,step,state,action,applied,reward,lateness,trusted\n"
+    ).read_text() == "time,episode,step,state,action,applied,reward,lateness,trusted,terminated\n"
     assert np.load(tmp_path / "a.npz")["state"].shape == (0,)
     assert messages(tmp_path / "a.mcap") == {"/ticks": [], "/episodes": []}
     export(tmp_path, tmp_path / "a.h")
@@ -146,7 +147,7 @@ def test_a_killed_run_has_ticks_past_its_checkpoint(tmp_path):
     for total in (2, 3):
         epochq.train(Counter(4), total, out=tmp_path, resume=True)
     (tmp_path / "checkpoint.previous.npz").replace(tmp_path / "checkpoint.npz")
-    with (tmp_path / "ticks/00000001.bin").open("r+b") as file:
+    with (tmp_path / "ticks/00000001.v2.bin").open("r+b") as file:
         file.truncate(file.seek(0, 2) - 3)
     export(tmp_path, tmp_path / "a.mcap")
     found = messages(tmp_path / "a.mcap")

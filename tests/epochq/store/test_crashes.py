@@ -98,7 +98,7 @@ def test_an_old_checkpoint_costs_no_real_tick(tmp_path):
     old = (tmp_path / "checkpoint.npz").read_bytes()
     epochq.train(Counter(3), 5, out=tmp_path, resume=True)
     (tmp_path / "checkpoint.npz").write_bytes(old)
-    with (tmp_path / "ticks/00000001.bin").open("ab") as file:
+    with (tmp_path / "ticks/00000001.v2.bin").open("ab") as file:
         file.write(b"\xff" * 200)
     episodes = epochq.train(Counter(3), 5, out=tmp_path, resume=True).episodes
     assert [(e.steps, e.outcome) for e in episodes] == [(3, "truncated")] + [(3, "fault")] * 4

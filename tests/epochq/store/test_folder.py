@@ -135,11 +135,11 @@ def test_files_that_are_only_for_people_are_made_again(run, junk):
 def test_a_newer_format_is_refused(run, where):
     folder = RunFolder(run)
     checkpoint = folder.checkpoint()
-    checkpoint.manifest.format = 2
+    checkpoint.manifest.format = 3
     folder.save_manifest(checkpoint.manifest) if where == "run.json" else folder.save(checkpoint)
     before = contents(run)
     for options in ({"out": run, "resume": True}, {"start_from": run}):
-        with pytest.raises(BadInput, match=f"{where} has format 2, newer than this epochq's 1"):
+        with pytest.raises(BadInput, match=f"{where} has format 3, newer than this epochq's 2"):
             epochq.train("maze", **options)
     assert contents(run) == before
 
