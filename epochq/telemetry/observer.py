@@ -18,7 +18,7 @@ from epochq.controller.observer import Observer, RunView
 from epochq.controller.plant import actuators_of
 from epochq.drivers.broker import parse_address
 from epochq.extras import need
-from epochq.telemetry.messages import MAX_ACTION_NAMES, MAX_SENSORS, Sensor, Status
+from epochq.telemetry.messages import MAX_ACTION_NAMES, Sensor, Status
 from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture
 from epochq.telemetry.reports import Ending, Reporter
@@ -63,7 +63,7 @@ class Telemetry(Observer):
     def started(self, run: RunView) -> None:
         options, spec, self._run = self._options, run.spec, run
         self._axes = chosen_axes(spec, options.map)
-        sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in spec.sensors[:MAX_SENSORS])
+        sensors = tuple(Sensor(it.name, it.unit, it.limits) for it in spec.sensors)
         status = replace(
             self._identity,
             clock="real" if run.realtime else "virtual",

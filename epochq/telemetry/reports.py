@@ -46,7 +46,7 @@ class Reporter:
     def __init__(self, run: RunView, status: Status, sample_hz: float) -> None:
         self._run, self._status, self._ring = run, status, run.tick_ring()
         self._sample_hz, self._samples_due = sample_hz, 1.0
-        self._names = readings_of(run.spec)[: messages.MAX_SENSORS]
+        self._names = readings_of(run.spec)
         self._fields = self._ring.dtype.names or ()
         self._position = self._ring.count
         self._sweeps, self._sweep_count = deque[tuple[int, Sweep]](maxlen=BURST), 0

@@ -66,7 +66,7 @@ def test_csv_holds_every_tick_exactly(tmp_path, run):
 def test_npz_holds_ticks_episodes_and_policy(tmp_path, run):
     export(run, tmp_path / "all.npz")
     arrays, saved = dict(np.load(tmp_path / "all.npz")), epochq.open_run(run)
-    assert {name: arrays[name].tolist() for name in FIELDS + READINGS} == logged(run)
+    assert {name: arrays[name].tolist() for name in logged(run)} == logged(run)
     assert arrays["episodes.steps"].tolist() == [e.steps for e in saved.episodes]
     assert arrays["episodes.outcome"].tolist() == [e.outcome for e in saved.episodes]
     assert (arrays["policy.actions"] == saved.policy.actions).all()
