@@ -50,8 +50,9 @@ class Robot(Plant):
         with link_errors():
             await self.conversation.open()
             self._wire()
-            await self._measure()
             await self.conversation.hold()
+            await self._measure()
+            await self.conversation.hold()  # measuring paused it
 
     async def reset(self) -> Observation:
         self._end_episode()
