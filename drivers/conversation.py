@@ -11,7 +11,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable
-from time import perf_counter
+from time import perf_counter, process_time, thread_time
 from typing import Self
 
 from epochq.drivers import device, protocol, timers
@@ -25,6 +25,7 @@ _HOLD_WATCHDOG_S = 10.0
 _HOLD_POLL_S = 0.05
 _EAVESDROP_S = 0.15
 _LONGEST_STOP_S = 2.0
+_ESTOP_RETRY_S = 0.02
 _COURTESY_S = 0.5
 _ARM_TRIES = 10
 _FIRST_PROBES, _LATER_PROBES, _MOST_PROBES = 8, 3, 32
@@ -46,6 +47,7 @@ class Conversation(Requester):
         self.watchdog_s = watchdog_s or SHORTEST_WATCHDOG_S
         self._fits_watchdog = watchdog_s is None
         self._probes: deque[float] = deque(maxlen=_MOST_PROBES)
+        self._usual_s = 0.0
         self._armed_by: int | None = None
         """Our host id when we armed the device to move, until it is seen to have stopped."""
         self._stop_request: int | None = None
@@ -95,16 +97,24 @@ class Conversation(Requester):
         await self.stop_polling()
         fewest, until = _LATER_PROBES if self._probes else _FIRST_PROBES, perf_counter() + _PROBING_S
         trips: list[float] = []
+        undisturbed: list[float] = []
         while len(trips) < fewest or (len(trips) < _MOST_PROBES and perf_counter() < until):
+            others_s = process_time() - thread_time()
             await self.sample()
             trips.append(self._round_trip_s)
-        self._probes += trips
+            # A trip that another thread worked through, such as the sweep's, may have waited for the GIL.
+            if process_time() - thread_time() - others_s < self._round_trip_s / 2:
+                undisturbed.append(self._round_trip_s)
+        if len(undisturbed) >= 2 or not self._probes:
+            trips = undisturbed if len(undisturbed) >= 2 else trips
+            self._probes += trips
+            self._usual_s = usual(trips)
         fitted_s = watchdog_for(self._probes, period_s)
         # A little spare is kept, so that the figure does not change with every episode.
         spare = fitted_s > SHORTEST_WATCHDOG_S and fitted_s < self.watchdog_s < 1.5 * fitted_s
         if self._fits_watchdog and not spare:
             self.watchdog_s = fitted_s
-        return usual(trips)
+        return self._usual_s
 
     async def arm(self) -> Sample:
         """Take control. From now on, a request must reach the device well within each `watchdog_s`."""
@@ -157,9 +167,8 @@ class Conversation(Requester):
 
     async def emergency_stop(self) -> None:
         """Latch the device, whoever controls it."""
-        if not await self._ask(device.ESTOP, b"", self._patience_s(), self._retry_s()) or (
-            self.latest.state != device.LATCHED
-        ):
+        answered = await self._ask(device.ESTOP, b"", self._patience_s(), _ESTOP_RETRY_S)
+        if not answered or self.latest.state != device.LATCHED:
             raise LinkError(f"{self.link}: the device did not acknowledge the emergency stop; cut its power")
 
     async def release(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import select
 import socket
 import ssl
 from collections import deque
@@ -83,6 +84,13 @@ class Client:
         if not (self.closed.done() or self._paho.want_write()):
             self._paho.publish(topic, payload)
             self._write_the_rest()
+
+    def listen(self, timeout_s: float) -> bool:
+        """Block until bytes arrive and read them, which is quicker than the event loop. Say if any did."""
+        if self.closed.done() or not select.select([self._socket], [], [], timeout_s)[0]:
+            return False
+        self._read()
+        return True
 
     async def idle(self, wake: asyncio.Event) -> None:
         """Wait for `wake` and clear it, or raise as soon as the connection is lost."""

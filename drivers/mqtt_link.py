@@ -47,6 +47,9 @@ class MqttLink(Link):
         if self._client:
             self._client.publish_now(self._out, data)
 
+    def listen(self, timeout_s: float) -> bool:
+        return self._client is not None and self._client.listen(timeout_s)
+
     async def close(self) -> None:
         self._client = None
         await self._connection.aclose()

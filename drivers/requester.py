@@ -142,7 +142,7 @@ class Requester:
         return min(max(0.005, 3 * self._round_trip_s), 0.5)
 
     def _patience_s(self) -> float:
-        return max(1.0, 5 * self._round_trip_s)
+        return max(1.0, 10 * self._retry_s())
 
     async def _insist(self, kind: int, body: bytes = b"") -> None:
         if not await self._ask(kind, body, self._patience_s(), self._retry_s()):
@@ -171,7 +171,8 @@ class Requester:
                 self.overheard += protocol.is_for_the_owner(message)
                 continue
             fresh = device.newer(number, self._heard) and not device.newer(number, self._number)
-            if fresh:
+            # A handshake reads no sensors, so it serves only as a first guess.
+            if fresh and (kind == device.SAMPLE or not self.answered):
                 self._round_trip_s = perf_counter() - self._sent_at[number % _REMEMBERED]
             try:
                 if kind == device.WELCOME:

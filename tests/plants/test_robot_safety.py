@@ -67,6 +67,17 @@ async def test_a_run_says_the_watchdog_that_it_fitted_to_a_slow_link(url, caplog
 
 
 @in_event_loop
+async def test_round_trips_that_another_thread_worked_through_are_not_blamed_on_the_link(url, monkeypatch):
+    async with Stand(url) as stand, Conversation(make_link(url)) as conversation:
+        before = await conversation.measure(1.0), conversation.watchdog_s
+        stand.impair(inbound=Faults(latency_s=0.05))
+        with monkeypatch.context() as patch:
+            patch.setattr("epochq.drivers.conversation.process_time", lambda: 2 * time.perf_counter())
+            assert (await conversation.measure(1.0), conversation.watchdog_s) == before
+        assert await conversation.measure(1.0) >= 0.05 and conversation.watchdog_s >= 0.15
+
+
+@in_event_loop
 async def test_ticks_slower_than_the_watchdog_are_fed_and_learned_from_as_ever(url):
     async with Stand(url) as stand:
         run = make_run(url, rate_hz=1, steps=2, watchdog_s=0.6)
