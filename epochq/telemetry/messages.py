@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from epochq.telemetry.topics import MAX_TWINS
 
-MAX_SENSORS = 32
+_MAX_LISTED = 32
 MAX_ACTION_NAMES = 64
 MAX_COUNTERS = 64
 MAX_CURVE_POINTS = 256
@@ -66,9 +66,9 @@ class Status(Message):
     target: Annotated[int, Field(ge=0, le=10**30)] = 0
     steps: Count = 0
     dropped: Count = 0
-    sensors: Annotated[tuple[Sensor, ...], Field(max_length=MAX_SENSORS)] = ()
+    sensors: Annotated[tuple[Sensor, ...], Field(max_length=_MAX_LISTED)] = ()
     actions: Annotated[tuple[Text, ...], Field(max_length=MAX_ACTION_NAMES)] = ()
-    actuators: Annotated[tuple[Text, ...], Field(max_length=MAX_SENSORS)] = ()
+    actuators: Annotated[tuple[Text, ...], Field(max_length=_MAX_LISTED)] = ()
     out: Text | None = None
     twins: Annotated[dict[Text, State], Field(max_length=MAX_TWINS)] = field(default_factory=dict)
     stop_by_run: bool = False

@@ -3,6 +3,7 @@ import contextlib
 import itertools
 import json
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -243,14 +244,20 @@ def test_jog_drives_an_actuator_to_each_end_of_its_range_or_to_a_value(cart, url
             jog(str(config), url, action=[wrong])
 
 
-def test_a_signal_stops_a_jog_without_waiting_for_the_watchdog(cart, url):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGTSTP])
+def test_a_signal_stops_a_jog_without_waiting_for_the_watchdog(cart, url, number):
     command = ["jog", "cartpole", "--link", url, "--seconds", "5", "--set", "link.watchdog_s=60"]
     with cart.serving(url):
         process = subprocess.Popen([sys.executable, "-m", "epochq", *command], stdin=subprocess.DEVNULL)
         while not cart.driven and process.poll() is None:
             time.sleep(0.005)
-        process.terminate()
-        assert process.wait() == 128 + signal.SIGTERM
+        process.send_signal(number)
+        if number == signal.SIGTSTP:
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+            output = cart.output
+            process.send_signal(signal.SIGCONT)
+            assert output == 0
+        assert process.wait() == 128 + number
         assert (cart.output, cart.device.cause) == (0, device.STOPPED)
 
 

@@ -130,7 +130,7 @@ def test_names_stay_names(tmp_path):
     assert [messages(tmp_path / "a.mcap")["/ticks"][1][name] for name in names] == [0.25] * 6
 
 
-def test_an_empty_run(tmp_path, caplog):
+def test_an_empty_run(tmp_path):
     epochq.train("maze", 0, out=tmp_path)
     for name in ("a.csv", "a.npz", "a.mcap"):
         export(tmp_path, tmp_path / name)
@@ -139,8 +139,8 @@ def test_an_empty_run(tmp_path, caplog):
     ).read_text() == "time,episode,step,state,action,applied,reward,lateness,trusted,terminated\n"
     assert np.load(tmp_path / "a.npz")["state"].shape == (0,)
     assert messages(tmp_path / "a.mcap") == {"/ticks": [], "/episodes": []}
-    export(tmp_path, tmp_path / "a.h")
-    assert "learned nothing yet" in caplog.text
+    done = command("export", tmp_path, "a.h", cwd=tmp_path)
+    assert (done.returncode, "learned nothing yet" in done.stderr) == (2, True)
 
 
 def test_a_killed_run_has_ticks_past_its_checkpoint(tmp_path):
