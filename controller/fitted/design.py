@@ -62,28 +62,8 @@ class Designer:
 
     def regulated(self) -> Candidate:
         """The best regulator, one weight at a time."""
-        model, objective, weights = self.found.model, self._objective, Weights(travel=3.0)
-        idle = Regulator(
-            self._linear.rest,
-            np.zeros(self._linear.b.T.shape),
-            np.eye(model.layout.actuators),
-            np.zeros((model.layout.drive - 1,) * 2),
-            math.inf,
-        )
-        idle.gain[:, 0] = self._series.commands.off
-        scale = Scale(
-            objective.stakes.best / (1 - objective.gamma), objective.span, (1 - objective.gamma) / 4
-        )
-        base = Controller(
-            self._series.commands,
-            model,
-            self._estimator(self._linear.a, _DISTRUSTS[1]),
-            idle,
-            Table.none(),
-            scale,
-            self._series.echo,
-        )
-        best, done = self.tried(base), set[Weights]()
+        weights = Weights()
+        best, done = self.tried(self._idle(self._linear.a)), set[Weights]()
         for name, choices in [*_TUNING.items(), ("effort", _TUNING["effort"])]:
             for trial in sorted({weights._replace(**{name: choice}) for choice in choices} - done):
                 done.add(trial)
@@ -95,12 +75,12 @@ class Designer:
         best = best_of([best, *(self.tried(best.controller._replace(estimator=one)) for one in estimators)])
         return best
 
-    def tabled(self, held: Candidate) -> Candidate:
+    def tabled(self) -> Candidate:
         """A table, with the regulator taking over wherever that does best."""
         model, levels, objective = self.found.model, self._series.commands.levels, self._objective
         known = np.vstack([self.found.states, self._wandering()])
         resolution = Resolution(self._series, model, objective.goal, known)
-        base = held.controller._replace(estimator=self._global_estimator())
+        base = self._global()
         candidates, table, visited = list[Candidate](), None, known[:, : model.layout.drive]
         for moves in (_COARSE_MOVES, _FINE_MOVES):
             grid = resolution.grid(moves // len(levels), visited, table)
@@ -112,7 +92,7 @@ class Designer:
             candidates.append(candidate)
         return best_of(candidates)
 
-    def exploring(self, base: Controller) -> Controller:
+    def exploring(self) -> Controller:
         """A table that pays for being where there are few samples, and nothing for ending."""
         model, levels, objective = self.found.model, self._series.commands.levels, self._objective
         known = np.vstack([self.found.states, self._wandering()])
@@ -128,11 +108,7 @@ class Designer:
             return (~ended / (1 + visits))[None], ended[None]
 
         table = sweep(model, levels, grid, resolution.stride(grid), novelty, objective.gamma)
-        return base._replace(
-            estimator=self._global_estimator(),
-            regulator=base.regulator._replace(reach=-math.inf),
-            table=table,
-        )
+        return self._global()._replace(table=table)
 
     def precarious(self) -> bool:
         """Whether surviving takes skill, and so may be the whole task: no action, simply held, does it."""
@@ -156,17 +132,37 @@ class Designer:
     def _estimator(self, a: Floats, distrust: float) -> Estimator:
         return design_estimator(self.found, a, self._series.largest_moves, self._beta, distrust)
 
-    def _global_estimator(self) -> Estimator:
+    def _idle(self, a: Floats, reach: float = math.inf) -> Controller:
+        """One that estimates by the linear model `a`, and leaves the actuators off."""
+        model, commands, objective = self.found.model, self._series.commands, self._objective
+        gain, states = np.zeros(self._linear.b.T.shape), model.layout.drive - 1
+        gain[:, 0] = commands.off
+        regulator = Regulator(self._linear.rest, gain, np.eye(len(gain)), np.zeros((states, states)), reach)
+        scale = Scale(
+            objective.stakes.best / (1 - objective.gamma), objective.span, (1 - objective.gamma) / 4
+        )
+        return Controller(
+            commands,
+            model,
+            self._estimator(a, _DISTRUSTS[1]),
+            regulator,
+            Table.none(),
+            scale,
+            self._series.echo,
+        )
+
+    def _global(self) -> Controller:
+        """One that is ready for a table, and estimates by the model's mean slopes."""
         model, states = self.found.model, self.found.states
         a, _ = model.linearised(model.slopes(states[:: len(states) // 30 + 1], self._linear.steps))
-        return self._estimator(a, _DISTRUSTS[1])
+        return self._idle(a, -math.inf)
 
     def _handovers(self, base: Controller) -> Iterator[Candidate]:
-        yield self.tried(base._replace(regulator=base.regulator._replace(reach=-math.inf)))
+        yield self.tried(base)
         model, goal = self.found.model, self._objective.goal
         for effort in (0.1, 1.0, 10.0):
             with contextlib.suppress(np.linalg.LinAlgError):
-                regulator = self._linear.regulator(Weights(effort, travel=3.0, damping=2.0))
+                regulator = self._linear.regulator(Weights(effort, damping=2.0))
                 aimed = model.values[goal.aimed] - 1
                 unit = (regulator.cost[aimed, aimed] * goal.widths[goal.aimed] ** 2).min(initial=math.inf)
                 for widths in (0.5, 1.0, 2.0) if unit < math.inf else ():

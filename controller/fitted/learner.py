@@ -262,6 +262,7 @@ class FittedLearner(Learner):
             progress.echo,
             progress.first_own,
             progress.suspect,
+            progress.poor,
             explore=False if options.epsilon is not None else self._is_stuck() or None,
             incumbent=self._best.controller if proven and isinstance(self._best, FittedPolicy) else None,
         )

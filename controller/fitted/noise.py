@@ -5,7 +5,10 @@ Whitening them (generalised least squares) lets a fit use whole stretches of a t
 effects that are far below the noise of one tick.
 """
 
+import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +16,32 @@ from epochq.controller.fitted.signals import Ints
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
-SMOOTHINGS = (0.0, 0.7, 1.4, 2.8, 5.6, 11.0)
-"""The ratios of sensor noise to process noise to try, as the ticks over which a filter would average."""
+_SMOOTHINGS = (0.0, 0.7, 1.4, 2.8, 5.6, 11.0)
+_REACHES = (1.0, 0.7, 0.4, 0.15)
+_SMOOTHING_COST, _REACH_COST = 1.0, 4.0  # in twice the log likelihood
+
+
+class Noise(NamedTuple):
+    smoothing: float = 0.7
+    """The ratio of sensor noise to process noise, as the ticks over which a filter would average."""
+    reach: float = 1.0
+    """The share of the rows in which the model holds. In more remote ones its errors grow."""
+
+
+def best_noise(guess: Noise, misfit: Callable[[Noise], float]) -> tuple[float, Noise]:
+    """The least misfit, with a small cost for each step away from plain noise, and the noise that has it."""
+
+    @functools.cache
+    def score(noise: Noise) -> float:
+        return (
+            misfit(noise)
+            + _SMOOTHING_COST * _SMOOTHINGS.index(noise.smoothing)
+            + _REACH_COST * (noise.reach < 1)
+        )
+
+    best = min((guess._replace(smoothing=smoothing) for smoothing in _SMOOTHINGS), key=score)
+    best = min((best._replace(reach=reach) for reach in _REACHES), key=score)
+    return score(best), best
 
 
 class Whitener:
@@ -23,21 +50,16 @@ class Whitener:
     `ticks` numbers the rows, so that gaps are known, and `weights` says how much each row counts.
     """
 
-    def __init__(
-        self,
-        ticks: Ints,
-        weights: Floats,
-        order: int = 1,
-        smoothing: float = 0.0,
-        variances: Floats | None = None,
-    ) -> None:
-        self.noise_ratio = smoothing**order
-        band = order + 1 if smoothing else 1
+    def __init__(self, ticks: Ints, weights: Floats, order: int, noise: Noise, remoteness: Floats) -> None:
+        self.noise_ratio = noise.smoothing**order
+        band = order + 1 if noise.smoothing else 1
         covariances = self.noise_ratio**2 * np.array(
             [(-1) ** lag * math.comb(2 * order, order + lag) for lag in range(band)], float
         )
         self._cholesky, self._scale = np.zeros((len(ticks), band)), np.sqrt(weights)[:, None]
-        self._cholesky[:, 0] = 1.0 if variances is None else variances
+        self._cholesky[:, 0] = 1.0
+        if noise.reach < 1 and (edge := np.sort(remoteness)[int(noise.reach * len(ticks))]):
+            self._cholesky[:, 0] += (remoteness / edge) ** 2
         _factorise(covariances, ticks, self._cholesky)
         self.count = float(weights.sum())
         self.log_determinant = float(2 * weights @ np.log(self._cholesky[:, 0]))

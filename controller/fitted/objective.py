@@ -70,6 +70,8 @@ class Objective:
         # A penalty that merely ends a run of costs is no prize.
         prized = final > best / (1 - gamma) and final >= min(self._worst, 0.0) - 1e-6 * abs(self._worst)
         self.stakes = Stakes(float(best), self._worst, float(final) if prized else -math.inf)
+        starts = self.judge(series.starts(), self.level)[0]
+        self.starts_well = bool(np.median(starts) >= best - (best - self._worst) / 4 - 1e-9 * abs(best))
         self.flat = best - self._worst <= 1e-6 * abs(best)
         bottom = min(self._worst / (1 - gamma), self._failure)
         self.span = float(max(best / (1 - gamma), self.stakes.prize) - bottom) or 1.0

@@ -13,7 +13,7 @@ import numpy as np
 
 from epochq.controller.errors import BadInput
 from epochq.controller.fitted.design import Candidate, Designer, best_of
-from epochq.controller.fitted.identify import identify
+from epochq.controller.fitted.identify import global_model, local_model
 from epochq.controller.fitted.objective import Objective, Stakes
 from epochq.controller.fitted.policy import FittedPolicy
 from epochq.controller.fitted.series import Series
@@ -28,6 +28,7 @@ MOST_MOVES = 4_000_000
 """Nodes times actions, where the user sets the bins. The sweep holds up to 70 bytes for each."""
 
 _GOOD_ENOUGH = 0.7  # the share of rehearsals that a regulator has to succeed in, to need no table
+_PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
 _INCUMBENCY = 0.01
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
@@ -41,6 +42,8 @@ class Request(NamedTuple):
     first_own: int = 0
     suspect: bool = False
     """Whether to check that the newest episode came from the same plant as the others."""
+    poor: int = 0
+    """The episodes in a row that did not come near the goal."""
     explore: bool | None = None
     """Whether to make a controller for exploring too. None: only if no goal is known."""
     incumbent: Controller | None = None
@@ -63,13 +66,16 @@ def make_plan(request: Request) -> Plan | None:
     newest = samples["episode"] == samples["episode"][-1]
     with np.errstate(all="ignore"):  # a poor model may run away, and is then judged accordingly
         try:
-            if request.suspect and (old := Series(request.spec, samples[~newest], request.echo)).rows(1).size:
+            if (
+                request.suspect
+                and len((old := Series(request.spec, samples[~newest], request.echo)).rows(1)) > 3
+            ):
                 new = Series(request.spec, samples[newest], request.echo, channels=old.channels)
-                errors, shares = identify(old, MOST_STATES).errors_on(new)
-                if np.any(errors > _DRIFTED):
+                surprise = global_model(old, MOST_STATES).surprise(new)
+                if surprise.variances > _DRIFTED:
                     first_own = int(samples["episode"][-1])
-                if np.any((errors > _DRIFTED) & (shares > _CHANGED)):
-                    first_kept, samples = first_own, samples[newest]
+                    if surprise.share > _CHANGED:
+                        first_kept, samples = first_own, samples[newest]
             series = Series(request.spec, samples, request.echo, first_own)
             plan = _plan(request, series) if len(series.rows(1)) > 3 else Plan()
         except np.linalg.LinAlgError:
@@ -80,31 +86,39 @@ def make_plan(request: Request) -> Plan | None:
 
 
 def _plan(request: Request, series: Series) -> Plan:
-    objective = Objective(series, request.gamma)
-    designer = Designer(series, objective, identify(series, MOST_STATES), request.beta)
-    best, explorer = designer.regulated(), None
+    objective, explorer = Objective(series, request.gamma), None
+    designer = Designer(
+        series, objective, local_model(series, MOST_STATES, objective.goal.centre), request.beta
+    )
+    best = designer.regulated()
     finishing = math.isfinite(objective.stakes.prize)
-    surviving = objective.flat and not finishing and designer.precarious()
+    balancing = objective.starts_well and not finishing and designer.precarious()
     blind = (
         not objective.declared
         and objective.flat
         and objective.stakes.best <= 0
-        and not (finishing or surviving)
+        and not (finishing or balancing)
     )
     exploring = blind if request.explore is None else request.explore
-    short = best.verdict.success < _GOOD_ENOUGH and not (surviving and best.verdict.hope > 0.5)
-    if len(series.sensors) <= MOST_TABLE_CHANNELS and (finishing or short or exploring):
-        tabler, held = designer, best
-        if designer.found.model.layout.drive - 1 > max(TABLE_STATES, len(series.sensors)):
-            tabler = Designer(series, objective, identify(series, TABLE_STATES), request.beta)
-            held = tabler.regulated()
-        if exploring:
-            explorer = tabler.exploring(held.controller)
-        if not blind:
-            tabled = tabler.tabled(held)
+    short = not balancing and (best.verdict.success < _GOOD_ENOUGH or request.poor >= _PATIENCE)
+    if finishing or short or exploring:
+        tabling = len(series.sensors) <= MOST_TABLE_CHANNELS
+        local, held = designer, best
+        designer = Designer(
+            series, objective, global_model(series, TABLE_STATES if tabling else MOST_STATES), request.beta
+        )
+        best = designer.regulated()
+        if tabling and exploring:
+            explorer = designer.exploring()
+        # The local model may know of hidden states that a table has no room for.
+        richer = local.found.model.layout.drive > designer.found.model.layout.drive
+        best = best_of(
+            [best, held if richer and request.poor < _PATIENCE else designer.tried(held.controller)]
+        )
+        if tabling and not blind and (finishing or best.verdict.success < _GOOD_ENOUGH):
+            tabled = designer.tabled()
             bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
-            if bolder or best_of([best, tabled]) is tabled:
-                best, designer = tabled, tabler
+            best = tabled if bolder else best_of([best, tabled])
     incumbent = request.incumbent
     if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
         kept = designer.tried(incumbent, _INCUMBENCY)

@@ -40,6 +40,11 @@ class Fit(NamedTuple):
     def on(self, inputs: Floats) -> Floats:
         return columns(self.terms, inputs) @ self.coefficients
 
+    def drawn(self, rng: np.random.Generator) -> Floats:
+        """Coefficients from the posterior."""
+        variances, directions = np.linalg.eigh(self.covariance)
+        return self.coefficients + directions @ (np.sqrt(np.abs(variances)) * rng.normal(size=len(variances)))
+
 
 class Bends(NamedTuple):
     """The nonlinear part of a dictionary. Any term may be multiplied by an atom."""
@@ -82,6 +87,16 @@ def columns(terms: Sequence[Term], inputs: Floats) -> Floats:
     return values.T
 
 
+def line_through(inputs: Floats, index: int, limits: tuple[float, float] | None = None) -> Factor:
+    """An input, scaled to about ±1. One that has used little of its limits needs strong evidence."""
+    least, most = float(inputs[:, index].min()), float(inputs[:, index].max())
+    centre = 0.0 if least - (most - least) <= 0 <= most + (most - least) else least / 2 + most / 2
+    reach = max(most - centre, centre - least)
+    if limits and math.isfinite(limits[1] - limits[0]):
+        reach = max(reach, min(limits[1] / 2 - limits[0] / 2, 30 * reach))
+    return Factor(index, centre, 1 / (reach or 1.0))
+
+
 def fit(
     inputs: Floats,
     target: Floats,
@@ -101,12 +116,19 @@ def fit(
     return search.settle()
 
 
+def _cost_of(term: Term) -> float:
+    """A hinge counts twice, since its knot is chosen too."""
+    return FACTOR_COST * (len(term) + sum(factor.low == 0 for factor in term))
+
+
 class _Search:
     """Candidates are whitened columns. Their products with the chosen ones tell what each would gain."""
 
     def __init__(self, inputs: Floats, target: Floats, whiten: Whitener, bends: Bends) -> None:
         self.inputs, self.whiten, self.bends = inputs, whiten, bends
         self.atoms = np.ascontiguousarray(columns(bends.atoms, inputs))
+        self.atom_costs = np.array([_cost_of(atom) for atom in bends.atoms])
+        self.atom_degrees = np.array([len(atom) for atom in bends.atoms])
         self.target, self.count = whiten(target), whiten.count
         self.power = float(self.target @ self.target) + 1e-200
         self.prior = _PRIOR**2 * float(np.mean(target**2)) + 1e-200
@@ -119,7 +141,7 @@ class _Search:
         self.cross = np.empty((0, 0))
         self.costs = self.lengths = self.overlaps = np.empty(0)
 
-    def offer(self, terms: list[Term], values: Floats, costs: Sequence[float]) -> None:
+    def offer(self, terms: list[Term], values: Floats, costs: Floats | list[float]) -> None:
         white = self.whiten(values)
         self.terms += terms
         self.blocks.append(white)
@@ -135,15 +157,12 @@ class _Search:
         if parent in self.multiplied or len(parent) == DEGREE or not self.bends.atoms:
             return
         self.multiplied.add(parent)
-        terms = [tuple(sorted(parent + atom)) for atom in self.bends.atoms]
-        scale = max(self.count / _MOST_EVIDENCE, 1)
-        costs = [
-            scale * (BEND_COST + FACTOR_COST * (len(term) + sum(factor.low == 0 for factor in term)))
-            if len(term) <= DEGREE
-            else math.inf
-            for term in terms
-        ]
-        self.offer(terms, self.atoms * columns([parent], self.inputs), costs)
+        costs = BEND_COST + _cost_of(parent) + self.atom_costs
+        costs[len(parent) + self.atom_degrees > DEGREE] = math.inf
+        costs *= max(self.count / _MOST_EVIDENCE, 1)
+        self.offer(
+            [parent + atom for atom in self.bends.atoms], self.atoms * columns([parent], self.inputs), costs
+        )
         make_way()
 
     def choose(self, index: int) -> None:

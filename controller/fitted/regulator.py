@@ -34,7 +34,7 @@ class Weights(NamedTuple):
 
     effort: float = 1.0
     """For a full command."""
-    travel: float = 1.0
+    travel: float = 3.0
     """For a full change of command, as a multiple of the effort."""
     damping: float = 0.0
     """A channel's speed costs as much as the distance that it would cover in this many ticks."""

@@ -88,6 +88,7 @@ class Rehearsal:
             np.zeros((count, ticks, model.layout.drive)),
             np.zeros((count, ticks, model.layout.actuators)),
         )
+        memory = Memory.of(controller.model)
         lengths = np.array(
             [
                 _play(
@@ -140,6 +141,7 @@ def _play(
 ) -> int:
     """Record an episode, and return its length."""
     model, off = plant.model, controller.commands.off
+    memory.state[0] = 0
     for tick in range(len(states)):
         for channel in range(len(memory.measured)):
             memory.measured[channel] = state[model.first[channel]] + plant.sensor_noise[tick, channel]

@@ -3,9 +3,8 @@
 import numpy as np
 
 from epochq.controller.fitted.background import make_way
-from epochq.controller.fitted.identify import line_through
-from epochq.controller.fitted.noise import Whitener
-from epochq.controller.fitted.regression import LINE_COST, Bends, fit
+from epochq.controller.fitted.noise import Noise, Whitener
+from epochq.controller.fitted.regression import LINE_COST, Bends, fit, line_through
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Flags
 from epochq.controller.fitted.terms import Factor, Terms
@@ -65,7 +64,7 @@ class LearnedRules:
         if least < most:
             lines = [line for line in self._lines if np.ptp(inputs[:, line.input])]
             bends = Bends.of(inputs, lines, range(0), _steps(inputs, rewards, lines))
-            whiten = Whitener(np.arange(len(rewards)), weights)
+            whiten = Whitener(np.arange(len(rewards)), weights, 1, Noise(0.0), weights)
             found = fit(inputs, rewards - least, whiten, dict.fromkeys(lines, LINE_COST), bends=bends)
             found.coefficients[0] += least
             self._reward = Terms.of(inputs.shape[1], [(found.terms, found.coefficients)])

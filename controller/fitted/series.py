@@ -86,6 +86,14 @@ class Series:
             ]
         )
 
+    def remoteness(self, rows: Ints, orders: Ints, around: Floats | None) -> Floats:
+        """How far each row is from rest, at a point or anywhere, as a sum of squares in usual sizes."""
+        turning = (orders > 1) | (self.channels.period > 0)
+        apart = self.differences[1][rows - (self.unbroken[rows] > 1)][:, turning]
+        if around is not None:
+            apart = np.hstack([apart, self.channels.shortest(self.values[rows - 1] - around)])
+        return (apart**2 / (np.sum(apart**2, axis=0) + 1e-300)).sum(axis=1)
+
     def extent(self) -> tuple[Floats, Floats]:
         """The least and the most of each channel."""
         values = self.values[self.sound] if self.sound.any() else self.values

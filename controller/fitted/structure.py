@@ -3,6 +3,7 @@
 Every choice is judged by the evidence (marginal likelihood) of a linear model, plus a cost for being unusual.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.model import Drive
-from epochq.controller.fitted.noise import SMOOTHINGS, Whitener
+from epochq.controller.fitted.noise import Noise, Whitener, best_noise
 from epochq.controller.fitted.series import MOST_DELAY, MOST_ORDER, Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.plant import Floats
@@ -20,65 +21,58 @@ ORDER_COST = 6.0
 MOST_EVIDENCE = 300
 """More samples than this do not make a small gain worth a larger structure."""
 
-_DELAY_COST, _FRACTION_COST, _LAG_COST, _NOISE_COST = 2.0, 2.0, 4.0, 1.0
+_DELAY_COST, _FRACTION_COST, _LAG_COST = 2.0, 2.0, 4.0
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
-_MOST_ROWS, _FEWEST_IN_SECTOR = 600, 60
-_SECTOR, _SECTOR_TICKS = 0.9, 4  # in radians, now and that many ticks on
+_MOST_ROWS = 600
 _EXPLAINED = 2e-4  # an order that leaves less of the variance than this is enough
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
+_HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
 
 
 class Structure(NamedTuple):
     orders: Ints
-    smoothings: Floats
+    noises: list[Noise]
     drive: Drive
     delays: Ints
     """For each channel, the delay that it shows by itself. A sensor may be later than the others."""
 
 
-def find_structure(series: Series, most_states: int) -> Structure:
+def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
     channels = len(series.sensors)
     count = len(series.rows(1))
     highest = min(2 + count // 50, max(3, 8 // channels), MOST_ORDER, most_states - channels + 1)
     while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
         highest -= 1
-    rows = _most_telling(series, _one_sector(series, series.rows(highest)))
+    rows = _most_telling(series, series.rows(highest))
     drives, driven = _drives(series, rows)
     weight = min(1.0, MOST_EVIDENCE / max(series.weights[rows].sum(), 1))
     drive_costs = np.array(list(map(_cost_of, drives)))
-    orders, smoothings = np.ones(channels, np.int64), np.full((channels, highest), SMOOTHINGS[1])
+    orders, noises = np.ones(channels, np.int64), [[Noise(reach=0.4)] * highest for _ in range(channels)]
     for _ in range(2):  # each channel's equation uses the others' orders, so those are settled first
-        scores = np.full((channels, highest, len(drives)), np.inf)
-        for channel in range(channels):
-            for order in range(1, highest + 1):
-                equation = _Equation(series, rows, orders, channel, order)
-                smoothing = smoothings[channel, order - 1]
-                misfits = equation.misfits(driven, smoothing)
+        scores, remoteness = (
+            np.full((channels, highest, len(drives)), np.inf),
+            series.remoteness(rows, orders, around),
+        )
+        for channel, own in enumerate(noises):
+            for extra in range(highest):
+                equation = _Equation(series, rows, remoteness, orders, channel, extra + 1)
+                misfits = equation.misfits(driven, own[extra])
                 best = int((weight * misfits + drive_costs).argmin())
-                score, left, chosen = min(equation.evidence(driven[:, best], s) for s in SMOOTHINGS)
-                smoothings[channel, order - 1] = chosen
-                scores[channel, order - 1] = weight * (score + misfits - misfits[best]) + ORDER_COST * order
+                score, own[extra] = best_noise(
+                    own[extra], functools.partial(equation.evidence, driven[:, best])
+                )
+                scores[channel, extra] = weight * (score + misfits - misfits[best]) + ORDER_COST * extra
                 make_way()
-                if left < _EXPLAINED or scores[channel, order - 1].min() > scores[channel].min() + 30:
+                if equation.explained or scores[channel, extra].min() > scores[channel].min() + _HOPELESS:
                     break
         drive = int((scores.min(axis=1).sum(axis=0) + drive_costs).argmin())
         orders = _within(scores[:, :, drive], most_states)
     each = np.arange(channels), orders - 1
     delays = np.array([drives[own].delay for own in (scores[each] + drive_costs).argmin(axis=1)])
-    return Structure(orders, smoothings[each], drives[drive], delays)
-
-
-def _one_sector(series: Series, rows: Ints) -> Ints:
-    """No linear model holds all the way round an angle, so keep the rows that are slow and near a start."""
-    if len(rows) <= _FEWEST_IN_SECTOR:
-        return rows
-    turned = series.channels.shortest(series.values[rows - 1] - series.starts()[0])
-    speeds = series.differences[1][rows - (series.unbroken[rows] > 1)]
-    angles = (
-        np.hypot(turned, _SECTOR_TICKS * speeds) * series.channels.radians * (series.channels.period > 0)
-    ).max(axis=1)
-    return rows[angles <= max(_SECTOR, np.sort(angles)[_FEWEST_IN_SECTOR])]
+    return Structure(
+        orders, [own[order - 1] for own, order in zip(noises, orders, strict=True)], drives[drive], delays
+    )
 
 
 def _most_telling(series: Series, rows: Ints) -> Ints:
@@ -124,8 +118,12 @@ def _within(scores: Floats, most_states: int) -> Ints:
 class _Equation:
     """One channel's linear equation at one order."""
 
-    def __init__(self, series: Series, rows: Ints, orders: Ints, channel: int, order: int) -> None:
-        self._rows, self._weights, self._order = rows, series.weights[rows], order
+    def __init__(
+        self, series: Series, rows: Ints, remoteness: Floats, orders: Ints, channel: int, order: int
+    ) -> None:
+        self._whitener = functools.partial(Whitener, rows, series.weights[rows], order, remoteness=remoteness)
+        self.explained = False
+        """Whether some evidence has left next to nothing for a higher order to explain."""
         self._target = series.differences[order][rows, channel]
         columns = []
         for other, radians in enumerate(series.channels.radians):
@@ -140,9 +138,9 @@ class _Equation:
         base -= base.mean(axis=0)
         self._base = np.column_stack([np.ones(len(rows)), base / (base.std(axis=0) + 1e-300)])
 
-    def misfits(self, driven: Floats, smoothing: float) -> Floats:
+    def misfits(self, driven: Floats, noise: Noise) -> Floats:
         """Twice the negative log likelihood under each drive, but for a constant."""
-        whiten = Whitener(self._rows, self._weights, self._order, smoothing)
+        whiten = self._whitener(noise)
         basis = np.linalg.qr(whiten(self._base))[0]
         target, white = whiten(self._target), whiten(driven)
         misses = target - basis @ (basis.T @ target)
@@ -152,23 +150,21 @@ class _Equation:
         grams += ridge - shares.transpose(1, 2, 0) @ shares.transpose(1, 0, 2)
         overlaps = np.tensordot(misses, white, (0, 0))
         explained = (overlaps * np.linalg.solve(grams, overlaps[..., None])[..., 0]).sum(axis=1)
-        left = np.maximum(misses @ misses - explained, 0) + self._floor(whiten)
+        left = np.maximum(misses @ misses - explained, 0) + _floor(target, whiten)
         return max(whiten.count - basis.shape[1] - white.shape[2], 0) * np.log(left)
 
-    def evidence(self, driven: Floats, smoothing: float) -> tuple[float, float, float]:
-        """Its score, the share of the variance that is left unexplained, and the smoothing."""
-        whiten = Whitener(self._rows, self._weights, self._order, smoothing)
+    def evidence(self, driven: Floats, noise: Noise) -> float:
+        """Twice the negative log of the marginal likelihood, at the best size of prior."""
+        whiten = self._whitener(noise)
         design, target = whiten(np.column_stack([self._base, driven])), whiten(self._target)
         strengths, directions = np.linalg.eigh(design.T @ design)
         shrinking = 1 + _PRIOR_RATIOS * np.maximum(strengths, 0)
         explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
-        left = np.maximum(target @ target - explained, 0) + self._floor(whiten)
+        left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
         scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        score = scores.min() + whiten.log_determinant + _NOISE_COST * SMOOTHINGS.index(smoothing)
-        share = left[scores.argmin()] / (target @ target + 1e-300)
-        return float(score), float(share) if not smoothing else 1.0, smoothing
+        self.explained |= not noise.smoothing and left[scores.argmin()] < _EXPLAINED * (target @ target)
+        return float(scores.min() + whiten.log_determinant)
 
-    def _floor(self, whiten: Whitener) -> float:
-        return (
-            float(_FLOOR**2 * np.mean(self._target**2) + 1e-200) * whiten.count / (1 + whiten.noise_ratio**2)
-        )
+
+def _floor(target: Floats, whiten: Whitener) -> float:
+    return _FLOOR**2 * float(target @ target) / (1 + whiten.noise_ratio**2) + 1e-200

@@ -1,0 +1,150 @@
+"""Each channel's equation as a regression problem: the terms on offer, their costs, and the noise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from epochq.controller.fitted.model import Layout
+from epochq.controller.fitted.noise import Noise, Whitener, best_noise
+from epochq.controller.fitted.regression import LINE_COST, Bends, Fit, columns, fit, line_through
+from epochq.controller.fitted.series import DEPTH, Series
+from epochq.controller.fitted.signals import Flags, Ints
+from epochq.controller.fitted.structure import MOST_EVIDENCE, Structure
+from epochq.controller.fitted.terms import Factor
+from epochq.controller.plant import Floats
+
+_OWN_COST, _TAP_COST, _CURVE_COST = 1.0, 10.0, 20.0
+"""As terms: a channel's own differences, a past command, and the cosine of an angle near 0 in a local model."""
+_OUTLIER = 6.0  # in standard deviations
+_ROWS_TO_BEND = 25
+
+
+class Equation(NamedTuple):
+    channel: int
+    fit: Fit
+    noise: Noise
+
+
+class Errors(NamedTuple):
+    square: float
+    """The mean, once whitened."""
+    share: float
+    """Of the square of what was to be explained."""
+
+
+class Equations:
+    """Linear ones `around` a point, or with bends if there is none."""
+
+    def __init__(
+        self, series: Series, structure: Structure, around: Floats | None, rows: Ints | None = None
+    ) -> None:
+        self._series, self.structure = series, structure
+        self.rows = series.rows(int(structure.orders.max()), structure.drive) if rows is None else rows
+        self.states = series.states(structure.orders, structure.drive, self.rows)
+        self.layout = layout = Layout.of(structure.orders, series.past.shape[2])
+        self._remoteness = series.remoteness(self.rows, structure.orders, around)
+        self._costs: dict[Factor, float] = {}
+        self._chains = [
+            self._chain(channel, around) for channel in range(len(structure.orders)) if len(self.rows)
+        ]
+        self._drives = [Factor(index, 0.0, 1.0) for index in range(layout.drive, layout.miss)]
+        self._costs |= dict.fromkeys(self._drives, LINE_COST)
+        bending = around is None and len(self.rows) >= _ROWS_TO_BEND
+        self._bends = (
+            Bends.of(self.states, list(self._costs), range(layout.sines, layout.history)) if bending else None
+        )
+
+    def fit(self, channel: int) -> Equation:
+        """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
+        target, usual = self._target(channel), np.ones(len(self.rows), bool)
+        own = [*self._chains[channel], *self._rate_of(channel), *self._drives[: len(self._drives) == 1]]
+        costs = self._costs | dict.fromkeys(own, _OWN_COST) | self._taps(channel)
+        lines = [line for line, cost in self._costs.items() if cost == LINE_COST]
+        start = lines if len(target) > 3 * len(lines) else own
+        guess = self.structure.noises[channel]
+        if self._bends:
+            guess = guess._replace(reach=1.0)
+        found = fit(self.states, target, self._whitener(channel, guess, usual), costs, start, self._bends)
+
+        design, noise = np.column_stack([columns(found.terms, self.states), target]), guess
+        if len(target) >= _ROWS_TO_BEND:
+            _, noise = best_noise(guess, lambda trial: _misfit(design, self._whitener(channel, trial, usual)))
+        # An impact is no smooth function of the readings, and would bend the rest of the fit.
+        misses = (target - design[:, :-1] @ found.coefficients) ** 2
+        usual = misses <= _OUTLIER**2 * misses.mean() + 1e-3 * target.var()
+        if noise != guess or not usual.all():
+            found = fit(
+                self.states[usual],
+                target[usual],
+                self._whitener(channel, noise, usual),
+                costs,
+                start,
+                self._bends,
+            )
+        return Equation(channel, found, noise)
+
+    def errors(self, equation: Equation) -> Errors:
+        target = self._target(equation.channel)
+        whiten = self._whitener(equation.channel, equation.noise, np.ones(len(target), bool))
+        error, total = np.mean(
+            whiten(np.column_stack([target - equation.fit.on(self.states), target])) ** 2, axis=0
+        )
+        return Errors(error, error / (total or 1))
+
+    def _target(self, channel: int) -> Floats:
+        return self._series.differences[self.structure.orders[channel]][self.rows, channel]
+
+    def _whitener(self, channel: int, noise: Noise, kept: Flags) -> Whitener:
+        rows, order = self.rows[kept], int(self.structure.orders[channel])
+        return Whitener(rows, self._series.weights[rows], order, noise, self._remoteness[kept])
+
+    def _chain(self, channel: int, around: Floats | None) -> list[Factor]:
+        """Offer the channel's value and differences as straight terms, and return the likely ones."""
+        channels, first = self._series.channels, 1 + int(self.structure.orders[:channel].sum())
+        chain = [line_through(self.states, first + k) for k in range(1, self.structure.orders[channel])]
+        waves = [Factor(start + channel, 0.0, 1.0) for start in (self.layout.sines, self.layout.cosines)]
+        if not channels.period[channel]:
+            chain.append(line_through(self.states, first, self._series.sensors[channel].limits))
+            turning = around is None and channels.radians[channel] * np.ptp(self.states[:, first]) > 1.5
+            chain += waves * bool(turning)
+        elif around is None:
+            chain += waves
+        else:
+            angle = channels.radians[channel] * around[channel]
+            steep, flat = waves if abs(math.cos(angle)) > abs(math.sin(angle)) else waves[::-1]
+            self._costs[flat] = _CURVE_COST
+            chain.append(steep)
+        chain = [line for line in chain if np.ptp(self.states[:, line.input])]
+        self._costs |= dict.fromkeys(chain, LINE_COST)
+        return chain
+
+    def _rate_of(self, channel: int) -> list[Factor]:
+        """The sensor that reads this one's speed, if any. In a short trial others move just as it does."""
+        values = [chain[-1] for chain in self._chains if chain and chain[-1].input < self.layout.drive]
+        moves, period = self._target(channel), 1 / self._series.spec.rate_hz
+        misses = {
+            line: min(np.mean((moves - way * period * self.states[:, line.input]) ** 2) for way in (1, -1))
+            for line in values
+        }
+        likely = [line for line in misses if misses[line] < 0.3 * np.mean(moves**2)]
+        return sorted(likely, key=misses.__getitem__)[:1]
+
+    def _taps(self, channel: int) -> dict[Factor, float]:
+        """Past commands, for what the shared drive leaves out: another delay or lag, or a zero."""
+        structure, layout = self.structure, self.layout
+        delays = structure.drive.delay, int(structure.delays[channel])
+        ages = sorted(
+            {min(delay + age, DEPTH - 1) for delay in delays for age in range(structure.orders[channel] + 1)}
+        )
+        places = [age * layout.actuators + actuator for age in ages for actuator in range(layout.actuators)]
+        cost = _TAP_COST * max(len(self.rows) / MOST_EVIDENCE, 1)
+        return {Factor(layout.history + place, 0.0, 1.0): cost for place in places}
+
+
+def _misfit(design: Floats, whiten: Whitener) -> float:
+    """Twice the negative log likelihood of the last column, given the others."""
+    white = whiten(design)
+    misses = white[:, -1] - white[:, :-1] @ np.linalg.lstsq(white[:, :-1], white[:, -1])[0]
+    freedom = max(whiten.count - design.shape[1], 1) / whiten.count
+    return freedom * (whiten.count * math.log(misses @ misses + 1e-300) + whiten.log_determinant)
