@@ -14,7 +14,7 @@ from epochq.controller.fitted.structure import MOST_EVIDENCE, Structure
 from epochq.controller.fitted.terms import Factor
 from epochq.controller.plant import Floats
 
-_OWN_COST, _TAP_COST, _CURVE_COST = 1.0, 10.0, 20.0
+_OWN_COST, _TAP_COST, _CURVE_COST = 0.3, 10.0, 20.0
 """As terms: a channel's own differences, a past command, and the cosine of an angle near 0 in a local model."""
 _OUTLIER = 6.0  # in standard deviations
 _ROWS_TO_BEND = 25
@@ -58,7 +58,11 @@ class Equations:
     def fit(self, channel: int) -> Equation:
         """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
         target, usual = self._target(channel), np.ones(len(self.rows), bool)
-        own = [*self._chains[channel], *self._rate_of(channel), *self._drives[: len(self._drives) == 1]]
+        # In a short trial many sensors move alike. A value and its speed are the likeliest to affect each other.
+        related = {channel}.union(*(pair for pair in self._series.rates.items() if channel in pair))
+        own = [line for other in sorted(related) for line in self._chains[other]] + self._drives[
+            : len(self._drives) == 1
+        ]
         costs = self._costs | dict.fromkeys(own, _OWN_COST) | self._taps(channel)
         lines = [line for line, cost in self._costs.items() if cost == LINE_COST]
         start = lines if len(target) > 3 * len(lines) else own
@@ -118,17 +122,6 @@ class Equations:
         chain = [line for line in chain if np.ptp(self.states[:, line.input])]
         self._costs |= dict.fromkeys(chain, LINE_COST)
         return chain
-
-    def _rate_of(self, channel: int) -> list[Factor]:
-        """The sensor that reads this one's speed, if any. In a short trial others move just as it does."""
-        values = [chain[-1] for chain in self._chains if chain and chain[-1].input < self.layout.drive]
-        moves, period = self._target(channel), 1 / self._series.spec.rate_hz
-        misses = {
-            line: min(np.mean((moves - way * period * self.states[:, line.input]) ** 2) for way in (1, -1))
-            for line in values
-        }
-        likely = [line for line in misses if misses[line] < 0.3 * np.mean(moves**2)]
-        return sorted(likely, key=misses.__getitem__)[:1]
 
     def _taps(self, channel: int) -> dict[Factor, float]:
         """Past commands, for what the shared drive leaves out: another delay or lag, or a zero."""

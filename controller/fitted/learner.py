@@ -232,7 +232,7 @@ class FittedLearner(Learner):
             setbacks=(before.setbacks + 1) * (not met),
             poor=(before.poor + 1) * (not near),
             failed=bool(ended) and not met,
-            suspect=not near and (not before.poor and before.episode > 1 and self._best is not None),
+            suspect=not near and before.streak > 0,
         )
 
     def _is_stuck(self) -> bool:

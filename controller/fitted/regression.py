@@ -20,6 +20,7 @@ MOST_TERMS = 40
 LINE_COST, BEND_COST, FACTOR_COST = 4.0, 6.0, 5.0
 """In twice the log likelihood."""
 
+_CONSTANT_COST = 3.0
 _MOST_EVIDENCE = 400  # however many samples there are, a bend has to remove a few percent of the error
 _LINE_FLOOR, _BEND_FLOOR = 3e-4, 5e-3  # errors below these shares of the output are not worth a term
 _PRIOR = 3.0  # a coefficient's expected size, in spreads of the output
@@ -107,7 +108,7 @@ def fit(
 ) -> Fit:
     """`lines` gives the straight terms and their costs. The search begins with those in `start`."""
     search = _Search(inputs, target, whiten, bends or Bends([], []))
-    search.offer([(), *zip(lines)], columns([(), *zip(lines)], inputs), [-math.inf, *lines.values()])
+    search.offer([(), *zip(lines)], columns([(), *zip(lines)], inputs), [_CONSTANT_COST, *lines.values()])
     for index in (0, *(1 + list(lines).index(line) for line in start)):
         search.choose(index)
     search.settle()
@@ -194,14 +195,14 @@ class _Search:
                 self.noise,
                 self.count * math.log(error / self.count)
                 + self.whiten.log_determinant
-                + float(self.costs[chosen[1:]].sum()),
+                + float(self.costs[chosen].sum()),
             )
             losses = coefficients**2 / inverse.diagonal()
             errors = error + _BEND_FLOOR**2 * self.power * (
                 np.arange(len(self.terms)) >= self.blocks[0].shape[1]
             )
             keeping = freedom * np.log1p(losses / errors[chosen]) - self.costs[chosen]
-            if keeping.min() < 0:
+            if keeping.min() < 0 and len(chosen) > 1:
                 worst = int(keeping.argmin())
                 del self.chosen[worst]
                 self.basis, self.cross = np.delete(self.basis, worst, 0), np.delete(self.cross, worst, 0)

@@ -66,8 +66,7 @@ class LearnedRules:
             bends = Bends.of(inputs, lines, range(0), _steps(inputs, rewards, lines))
             whiten = Whitener(np.arange(len(rewards)), weights, 1, Noise(0.0), weights)
             found = fit(inputs, rewards - least, whiten, dict.fromkeys(lines, LINE_COST), bends=bends)
-            found.coefficients[0] += least
-            self._reward = Terms.of(inputs.shape[1], [(found.terms, found.coefficients)])
+            self._reward = Terms.of(inputs.shape[1], [([(), *found.terms], np.r_[least, found.coefficients])])
 
 
 def _steps(inputs: Floats, rewards: Floats, lines: list[Factor]) -> list[Factor]:

@@ -1,5 +1,6 @@
 """Samples as time series, ready for regression: differences, past commands, and which rows can be used."""
 
+import functools
 import math
 
 import numpy as np
@@ -16,6 +17,7 @@ MOST_DELAY = 32
 DEPTH = MOST_DELAY + 4
 """How many past commands a row has."""
 
+_RATE_MISS = 0.25
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 
 
@@ -85,6 +87,18 @@ class Series:
                 self.past[rows].reshape(len(rows), -1),
             ]
         )
+
+    @functools.cached_property
+    def rates(self) -> dict[int, int]:
+        """For each channel whose speed is measured, the channel that measures it."""
+        rows, found = self.rows(1), {}
+        steps = (self.values[rows] + self.values[rows - 1]) / 2 / self.spec.rate_hz
+        for channel, moves in enumerate(self.differences[1][rows].T):
+            misses = np.minimum(*(np.sum((moves[:, None] - way * steps) ** 2, axis=0) for way in (1, -1)))
+            misses[channel] = np.inf
+            if misses.min() < _RATE_MISS * (moves @ moves):
+                found[channel] = int(misses.argmin())
+        return found
 
     def remoteness(self, rows: Ints, orders: Ints, around: Floats | None) -> Floats:
         """How far each row is from rest, at a point or anywhere, as a sum of squares in usual sizes."""

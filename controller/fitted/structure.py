@@ -24,7 +24,7 @@ MOST_EVIDENCE = 300
 _DELAY_COST, _FRACTION_COST, _LAG_COST = 2.0, 2.0, 4.0
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
 _MOST_ROWS = 600
-_EXPLAINED = 2e-4  # an order that leaves less of the variance than this is enough
+_EXPLAINED = 2e-3  # an order that leaves less of the variance than this is enough
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
@@ -55,7 +55,7 @@ def find_structure(series: Series, most_states: int, around: Floats) -> Structur
             series.remoteness(rows, orders, around),
         )
         for channel, own in enumerate(noises):
-            for extra in range(highest):
+            for extra in range(1 if channel in series.rates else highest):
                 equation = _Equation(series, rows, remoteness, orders, channel, extra + 1)
                 misfits = equation.misfits(driven, own[extra])
                 best = int((weight * misfits + drive_costs).argmin())
