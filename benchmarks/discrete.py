@@ -27,6 +27,19 @@ def gym(label, name, episodes, **kwargs):
     )
 
 
+class Gamble(epochq.Simulation):
+    """Action 0 pays 1. Action 1 pays 10 three times in ten, and else 0."""
+
+    spec = epochq.Spec(states=4, actions=2)
+
+    def start(self):
+        return 0
+
+    def step(self, action):
+        end = 1 if action == 0 else 2 if self.context.rng.random() < 0.3 else 3
+        return epochq.Step(end, {1: 1.0, 2: 10.0, 3: 0.0}[end], terminated=True)
+
+
 def main():
     section(
         "Discrete plants",
@@ -82,6 +95,14 @@ def main():
         row(
             f"`epoch`, {label}, {episodes:,} episodes", result, f"{best:.3f} ± 5%", np.median(values) >= least
         )
+
+    right = sum(epochq.train(Gamble(), 3000, seed).policy(0) == 1 for seed in SEEDS)
+    row(
+        "`epoch`, a sure 1 against 10 three times in ten, 3,000 episodes",
+        f"right in {right} of {len(SEEDS)} seeds",
+        "≥ 19",
+        right >= 19,
+    )
 
 
 if __name__ == "__main__":

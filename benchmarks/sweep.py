@@ -73,7 +73,7 @@ def measure(side):
 
     handovers = []
     for _ in range(200):
-        learner._worth.plan["rebuild"] = 1
+        learner._solver.progress["restart"] = 1
         sweeper = Sweeper(learner)
         time.sleep(0.003)
         began = perf_counter()

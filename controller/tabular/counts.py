@@ -6,7 +6,7 @@ reads together; further outcomes are chained behind it. Every link is zero when 
 no memory for what has not been seen.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,21 +30,33 @@ EDGE = np.dtype(
 )
 
 
-class Counts:
-    def __init__(self, states: int, actions: int) -> None:
+class Counts(NamedTuple):
+    edges: Records
+    tries: NDArray[np.uint32]
+    """N(s,a), by pair."""
+    first_in: Ints
+    """1 + the first edge into each node."""
+    used: Ints
+    """How many edges, as an array of one."""
+
+    @classmethod
+    def of(cls, states: int, actions: int) -> Self:
         pairs = states * actions
-        self.edges = np.zeros(pairs + 1024, EDGE)
-        self.tries = np.zeros(pairs, np.uint32)
-        self.first_in = np.zeros(2 * states, np.int32)
-        """1 + the first edge into each node."""
-        self.used = np.array([pairs], np.int32)
+        edges, tries = np.zeros(pairs + 1024, EDGE), np.zeros(pairs, np.uint32)
+        return cls(edges, tries, np.zeros(2 * states, np.int32), np.array([pairs], np.int32))
 
     def arrays(self) -> Arrays:
-        return {"edges": self.edges, "tries": self.tries, "first_in": self.first_in, "used": self.used}
+        return self._asdict()
 
     def grow(self) -> None:
         """Double the room for further outcomes."""
         self.edges.resize(2 * len(self.edges) - len(self.tries), refcheck=False)
+
+
+@inline
+def is_full(counts: Counts) -> bool:
+    full: bool = counts.used[0] == len(counts.edges)
+    return full
 
 
 @inline
@@ -62,9 +74,9 @@ def transition(ticks: Records, row: int, states: int, actions: int) -> tuple[int
 
 
 @inline
-def edge_for(edges: Records, first_in: Ints, used: Ints, pair: int, node: int) -> int:
+def edge_for(counts: Counts, pair: int, node: int) -> int:
     """The edge from `pair` to `node`, made if it is new. The caller has checked that there is room."""
-    edge = pair
+    edges, first_in, used, edge = counts.edges, counts.first_in, counts.used, pair
     if edges[pair]["last_try"]:
         while edges[edge]["node"] != node and edges[edge]["sibling"]:
             edge = edges[edge]["sibling"]
@@ -79,9 +91,9 @@ def edge_for(edges: Records, first_in: Ints, used: Ints, pair: int, node: int) -
 
 
 @inline
-def count(edges: Records, tries: NDArray[np.uint32], edge: int, reward: float) -> None:
+def count(counts: Counts, edge: int, reward: float) -> None:
     """Step 8 of Fig. 1, and the running mean of the reward."""
-    outcome = edges[edge]
+    outcome, tries = counts.edges[edge], counts.tries
     tries[outcome["pair"]] += 1
     outcome["last_try"] = tries[outcome["pair"]]
     outcome["weight"] += 1

@@ -3,14 +3,22 @@
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from epochq.controller.jit import bind, lean
 from epochq.controller.learner import Arrays
 from epochq.controller.plant import Floats, Observation, Spec
 from epochq.controller.rng import RngState, epsilon_greedy
-from epochq.controller.tabular.counts import Counts, Ints, Records, count, edge_for, is_transition, transition
+from epochq.controller.tabular.counts import (
+    Counts,
+    Ints,
+    Records,
+    count,
+    edge_for,
+    is_full,
+    is_transition,
+    transition,
+)
 from epochq.controller.tabular.table import TableLearner, TableOptions, best_value, q_step, q_target
 from epochq.controller.ticks import Ticks
 
@@ -38,12 +46,12 @@ class PaperLearner(TableLearner):
 
     def __init__(self, spec: Spec, options: PaperOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
-        self.counts = counts = Counts(self.states, spec.actions)
+        self.counts = counts = Counts.of(self.states, spec.actions)
         self.queue = np.zeros(self.states + 1, _QUEUED)
         self._marks = np.zeros(self.states, np.int32)
         self._progress = np.zeros(1, _PROGRESS)
         tick_with = (self.q, self.rng_state, options.gamma, options.beta, options.epsilon)
-        self._count_with = (counts.edges, counts.tries, counts.first_in, counts.used, self._progress)
+        self._count_with = (counts, self._progress)
         self._sweep_with = (
             *(self.q, counts.edges, counts.first_in, self.queue, self._marks, self._progress),
             *(options.gamma, options.lambda_, options.alpha),
@@ -86,18 +94,15 @@ def _tick(
 
 
 @lean
-def _count(
-    ticks: Records, edges: Records, tries: NDArray[np.uint32], first_in: Ints, used: Ints,
-    progresses: Records, start: int,
-) -> int:  # fmt: skip
+def _count(ticks: Records, counts: Counts, progresses: Records, start: int) -> int:
     """Steps 8 and 9. Returns how far it got before the edges ran out of room."""
-    states = len(first_in) // 2
+    states = len(counts.first_in) // 2
     for row in range(start, len(ticks)):
-        if used[0] == len(edges):
+        if is_full(counts):
             return row
         if is_transition(ticks, row):
-            pair, node, reward = transition(ticks, row, states, len(tries) // states)
-            count(edges, tries, edge_for(edges, first_in, used, pair, node), reward)
+            pair, node, reward = transition(ticks, row, states, len(counts.tries) // states)
+            count(counts, edge_for(counts, pair, node), reward)
             if node >= states:
                 progresses[0]["next_end"], progresses[0]["next_reward"] = node, reward
     return len(ticks)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import rename_fields
 from numpy.typing import NDArray
 
 from epochq.controller.policy import Arrays, TablePolicy
@@ -64,11 +65,57 @@ def _fitted_learner_is_rebuilt(old: Contents) -> None:
         old.learner = migrated(old.learner, old.policy, old.manifest["action_values"])
 
 
+def _discrete_epoch_gets_standard_names(old: Contents) -> None:
+    arrays = old.learner
+    if "pull_plan" not in arrays:
+        return
+    renamed = {"pull": "q", "owed": "pending", "known": "discovered", "seen": "seen"}
+    for was, name in (renamed | {f"pull_{name}": name for name in ("values", "queue", "flags")}).items():
+        arrays[f"explorer_{name}"] = arrays.pop(was)
+    progress = (
+        "gamma tolerance exploring largest_reward lower_bound best_ending nodes "
+        "head size stage cursor backups may_collapse restart"
+    )
+    for was, name, fields in (
+        ("q_plan", "q_progress", progress),
+        ("pull_plan", "explorer_progress", progress),
+        ("pairs", "pairs", "deviation outliers stochastic"),
+        ("findings", "summary", "repeated stochastic novelty changed"),
+    ):
+        records = arrays.pop(was)
+        arrays[name] = rename_fields(
+            records, dict(zip(records.dtype.names or (), fields.split(), strict=True))
+        )
+    now, schedule = arrays.pop("now"), arrays.pop("schedule")
+    status = {
+        "state": now["state"],
+        "stochastic": (now["pull_beta"] < 1).astype("i8"),
+        "discovered": now["known"],
+        "frontier": now["debtors"],
+        "steps": now["length"],
+        "tries_made": now["paid"],
+        "guided_steps": now["pulled"],
+        "steps_since_try": now["fruitless"],
+        "exploring_steps": schedule["busy_steps"],
+        "exploring_episodes": np.zeros(1, "i8"),
+        "exploiting_steps": schedule["calm_steps"],
+        "exploiting_episodes": schedule["calm_episodes"],
+        "rounds": schedule["surveys"],
+        "quota": schedule["quota"],
+        "in_doubt": np.zeros(1, "i8"),
+        "patience": schedule["patience"],
+    }
+    dtype = [(name, column.dtype) for name, column in status.items()]
+    arrays["explorer_status"] = np.array(list(zip(*status.values(), strict=True)), dtype)
+
+
 _Steps = dict[int, list[Callable[[Contents], None]]]
 """By the format that they start from, in order."""
 
 _STEPS: _Steps = {1: [_policy_gets_a_kind, _actuators_get_names]}
-_LEARNER_STEPS: _Steps = {1: [_dice_become_rng_state, _fitted_learner_is_rebuilt]}
+_LEARNER_STEPS: _Steps = {
+    1: [_dice_become_rng_state, _fitted_learner_is_rebuilt, _discrete_epoch_gets_standard_names]
+}
 
 
 def old_tick_layouts(manifest: Manifest, episodes: Callable[[], NDArray[Any]]) -> list[Layout]:

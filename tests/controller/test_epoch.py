@@ -73,6 +73,54 @@ def test_a_changed_reward_is_believed(after, episodes, noise):
     assert epochq.train(Doors((1, 0.5), after, noise), episodes).policy(0) == 1
 
 
+class Gamble(epochq.Simulation):
+    """After `depth` steps of action 1, action 0 pays 1 and each other is a (chance, prize, otherwise)."""
+
+    def __init__(self, arms, depth=0, endings=2):
+        self.arms, self.depth, self.endings = [(1, 1, 1), *arms], depth, endings
+        self.spec = epochq.Spec(states=depth + 3, actions=len(self.arms))
+
+    def start(self):
+        self.at = 0
+        return 0
+
+    def step(self, action):
+        if self.at < self.depth and (action or self.at):
+            self.at += 1 if action else -1
+            return epochq.Step(self.at)
+        chance, prize, otherwise = self.arms[action]
+        lost = self.context.rng.random() >= chance
+        return epochq.Step(self.depth + 1 + lost % self.endings, otherwise if lost else prize, True)
+
+
+@pytest.mark.parametrize(
+    "plant, best",
+    [
+        (Gamble([(0.3, 10, 0)]), 1),
+        (Gamble([(0.05, 60, -1)], endings=1), 1),
+        (Gamble([(0.1, 7, 0)]), 0),
+        (Gamble([(0.98, 2, -100)]), 0),
+        (Gamble([(0.2, 15, 0)], depth=4), 1),
+        (Gamble([(0.5, 1.5, 0), (0.1, 30, 0), (0.3, 4, 0)]), 2),
+    ],
+)
+def test_rare_outcomes_are_found_and_remembered(plant, best):
+    for seed in range(3):
+        policy = epochq.train(plant, 3000, seed).policy
+        assert [policy(state) for state in range(plant.depth + 1)] == [1] * plant.depth + [best]
+
+
+def test_a_prize_is_not_forgotten_in_an_ordinary_run_of_bad_luck():
+    learner = ByHand(EpochLearner(epochq.Spec(states=3, actions=1), EpochOptions(), 0))
+    for prize in [10, 10] + [0] * 38:
+        learner.begin(0)
+        learner.step(0, prize, 1 + bool(prize), True, True)
+        learner.end_episode("terminated")
+        while learner.sweep():
+            pass
+    assert learner.q[0, 0] == pytest.approx(0.5, rel=1e-3)
+
+
 def test_a_distant_big_prize_beats_a_near_small_one():
     class Hall(epochq.Simulation):
         spec = epochq.Spec(states=40, actions=2)
@@ -109,7 +157,7 @@ def test_however_the_sweep_is_cut_it_ends_at_the_optimum_of_the_counts(seed, sli
 
     edges = learner.counts.edges[learner.counts.edges["weight"] > 0]
     totals = np.bincount(edges["pair"], edges["weight"], states * actions)
-    floor, values = learner._worth.plan["floor"].item(), np.zeros(2 * states)
+    floor, values = learner._solver.progress["lower_bound"].item(), np.zeros(2 * states)
     for _ in range(300):
         sums = np.bincount(
             edges["pair"], edges["weight"] * (edges["reward"] + 0.9 * values[edges["node"]]), totals.size
