@@ -38,7 +38,7 @@ def fingerprint(path):
     return {
         **{name: zlib.crc32(run.episode_rows[name].tobytes()) for name in ("steps", "reward", "outcome")},
         "ticks": ticks_crc,
-        "policy": zlib.crc32(run.policy.actions.tobytes()),
+        **{f"policy.{name}": zlib.crc32(array.tobytes()) for name, array in _comparable(run.policy.arrays())},
         **{f"learner.{name}": zlib.crc32(data) for name, data in learning(path).items()},
     }
 

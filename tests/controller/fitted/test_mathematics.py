@@ -7,8 +7,8 @@ import pytest
 
 import epochq
 from epochq import Sensor, Simulation, Spec, Step
-from epochq.controller.fitted.identify import identify
-from epochq.controller.fitted.noise import Whitener
+from epochq.controller.fitted.identify import global_model
+from epochq.controller.fitted.noise import Noise, Whitener
 from epochq.controller.fitted.regression import Bends, fit
 from epochq.controller.fitted.riccati import riccati
 from epochq.controller.fitted.samples import CAPACITY, thinned
@@ -44,10 +44,10 @@ def test_the_riccati_sweep_of_a_plant_that_cannot_be_held_is_refused():
 
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_the_whitener_is_the_inverse_of_a_dense_cholesky_factor(order):
-    ticks, variances = np.array([0, 1, 2, 3, 5, 6, 11, 12, 13]), np.linspace(0.5, 2, 9)
+    ticks = np.array([0, 1, 2, 3, 5, 6, 11, 12, 13])
     differences = np.diff(np.eye(20), order, axis=0)[ticks]
-    covariance = np.diag(variances) + 1.4 ** (2 * order) * differences @ differences.T
-    whiten = Whitener(ticks, np.ones(9), order, 1.4, variances)
+    covariance = np.eye(9) + 1.4 ** (2 * order) * differences @ differences.T
+    whiten = Whitener(ticks, np.ones(9), order, Noise(1.4), np.zeros(9))
     assert np.allclose(whiten(np.eye(9)), np.linalg.inv(np.linalg.cholesky(covariance)))
     assert whiten.log_determinant == pytest.approx(np.linalg.slogdet(covariance)[1])
 
@@ -58,7 +58,10 @@ def regression(formula):
     inputs = np.column_stack([np.ones(300), rng.uniform(-1, 1, (300, 3))])
     target = formula(inputs[:, 1], inputs[:, 2]) + 0.01 * rng.normal(size=300)
     lines = [Factor(index, 0.0, 1.0) for index in (1, 2, 3)]
-    whiten, bends = Whitener(np.arange(300), np.ones(300)), Bends.of(inputs, lines, range(0))
+    whiten, bends = (
+        Whitener(np.arange(300), np.ones(300), 1, Noise(0.0), np.zeros(300)),
+        Bends.of(inputs, lines, range(0)),
+    )
     return fit(inputs, target, whiten, dict.fromkeys(lines, 10.0), bends=bends)
 
 
@@ -114,9 +117,9 @@ def leak(x, unused, push):
 @pytest.mark.parametrize(("move", "order"), [(leak, 1), (spring, 2)])
 def test_a_linear_plants_order_and_delay_are_found(move, order, delay):
     samples = only_first_sensor(episodes(move, 1, 3, delay=delay, noise=1e-4))
-    structure = identify(Series(LINE, samples), 8).structure
-    assert structure.orders.tolist() == [order]
-    assert structure.drive.mean_delay == pytest.approx(delay, abs=0.1)
+    model = global_model(Series(LINE, samples), 8).model
+    assert np.diff(model.first).tolist() == [order]
+    assert model.drive.mean_delay == pytest.approx(delay, abs=0.1)
 
 
 def swing(angle, spin, push):
@@ -138,13 +141,13 @@ def worst_error(model):
 
 @pytest.mark.parametrize("delay", [0, 0.5, 1, 1.25, 3])
 def test_a_nonlinear_plant_and_its_delay_are_found(delay):
-    model = identify(Series(PENDULUM, swings(3, delay=delay)), 8).model
+    model = global_model(Series(PENDULUM, swings(3, delay=delay)), 8).model
     assert model.drive.mean_delay == pytest.approx(delay, abs=0.3)
     assert worst_error(model) < 0.02
 
 
 def test_noise_is_recognised_and_the_fit_is_far_better_than_one_reading():
-    found = identify(Series(PENDULUM, swings(6, delay=2, noise=0.1)), 8)
+    found = global_model(Series(PENDULUM, swings(6, delay=2, noise=0.1)), 8)
     assert found.model.drive.mean_delay == pytest.approx(2, abs=0.3)
     assert found.sensor_noise == pytest.approx([0.1, 0.1], rel=0.5)
     assert worst_error(found.model) < 0.06
@@ -154,7 +157,7 @@ def test_noise_is_recognised_and_the_fit_is_far_better_than_one_reading():
 def test_one_wild_reading_does_not_spoil_the_fit(glitch):
     samples = swings(4)
     samples["readings"][220, 1] = glitch
-    assert worst_error(identify(Series(PENDULUM, samples), 8).model) < 0.04
+    assert worst_error(global_model(Series(PENDULUM, samples), 8).model) < 0.04
 
 
 def test_no_transition_spans_an_untrusted_tick_or_two_episodes():

@@ -95,7 +95,7 @@ def tamperings(array):
     """Arrays of another length or content."""
     if array.ndim and len(array):
         yield "a row short", array[1:]
-        yield "a row long", np.concatenate([array, array[:1]])
+        yield "a row long", array[[*range(len(array)), 0]]
     if array.dtype.names:
         for field in array.dtype.names:
             changed = array.copy()
