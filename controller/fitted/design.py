@@ -96,16 +96,17 @@ class Designer:
         """A table that pays for being where there are few samples, and nothing for ending."""
         model, levels, objective = self.found.model, self._series.commands.levels, self._objective
         known = np.vstack([self.found.states, self._wandering()])
-        resolution = Resolution(self._series, model, objective.goal, known)
+        resolution = Resolution(self._series, model, objective.goal, known, room=0.6)
         grid = resolution.grid(2 * _COARSE_MOVES // len(levels), known)
         low, high = np.array([grid.axes[place - 1][[0, -1]] for place in model.values]).T
         seen = objective.goal.centre + model.channels.shortest(self._series.values - objective.goal.centre)
-        familiar = np.sort(cells(seen, low, high))
+        familiar, (least, most) = np.sort(cells(seen, low, high)), self._series.extent()
 
         def novelty(values: Floats) -> tuple[Floats, Flags]:
             here, ended = cells(values, low, high), objective.judge(values, objective.level)[1]
             visits = np.searchsorted(familiar, here, "right") - np.searchsorted(familiar, here)
-            return (~ended / (1 + visits))[None], ended[None]
+            beyond = np.abs(2 * values - least - most) / np.where(model.channels.period, np.inf, most - least + 1e-300)
+            return (~ended * (1 / (1 + visits) + np.clip(beyond.max(axis=1) - 1, 0, 1)))[None], ended[None]
 
         table = sweep(model, levels, grid, resolution.stride(grid), novelty, objective.gamma)
         return self._global()._replace(table=table)

@@ -15,7 +15,7 @@ from epochq.controller.fitted.terms import Factor
 from epochq.controller.plant import Floats
 
 _OWN_COST, _TAP_COST, _CURVE_COST = 0.3, 10.0, 20.0
-"""As terms: a channel's own differences, a past command, and the cosine of an angle near 0 in a local model."""
+"""Of a channel's own differences, a past command, and the cosine of an angle near 0 in a local model."""
 _OUTLIER = 6.0  # in standard deviations
 _ROWS_TO_BEND = 25
 
@@ -58,7 +58,7 @@ class Equations:
     def fit(self, channel: int) -> Equation:
         """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
         target, usual = self._target(channel), np.ones(len(self.rows), bool)
-        # In a short trial many sensors move alike. A value and its speed are the likeliest to affect each other.
+        # In a short trial many sensors move alike. A value and its speed are the likeliest to be linked.
         related = {channel}.union(*(pair for pair in self._series.rates.items() if channel in pair))
         own = [line for other in sorted(related) for line in self._chains[other]] + self._drives[
             : len(self._drives) == 1

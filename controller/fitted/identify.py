@@ -12,7 +12,7 @@ from epochq.controller.fitted.equations import Equation, Equations
 from epochq.controller.fitted.model import Model
 from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
-from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Structure, find_structure
+from epochq.controller.fitted.structure import EXPLAINED, MOST_EVIDENCE, ORDER_COST, Structure, find_structure
 from epochq.controller.fitted.terms import Terms
 from epochq.controller.plant import Floats
 
@@ -79,11 +79,16 @@ def local_model(series: Series, most_states: int, around: Floats) -> Identified:
 def global_model(series: Series, most_states: int) -> Identified:
     structure = find_structure(series, most_states, series.starts()[0])
     # To a linear model a bend can look like a hidden state. With bends on offer, try one order less.
-    for channel in np.flatnonzero(structure.orders > 1).tolist():
+    for channel in np.repeat(np.arange(len(structure.orders)), structure.orders - 1).tolist():
         lower = structure._replace(orders=structure.orders - (np.arange(len(structure.orders)) == channel))
         rows = series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE]
-        less, more = (Equations(series, one, None, rows).fit(channel).fit.score for one in (lower, structure))
-        if (less - more) * min(1.0, MOST_EVIDENCE / len(rows)) < ORDER_COST / 2:
+        problem = Equations(series, lower, None, rows)
+        less = problem.fit(channel)
+        if not less.noise.smoothing and problem.errors(less).share < EXPLAINED:
+            structure = lower
+            continue
+        more = Equations(series, structure, None, rows).fit(channel)
+        if (less.fit.score - more.fit.score) * min(1.0, MOST_EVIDENCE / len(rows)) < ORDER_COST / 2:
             structure = lower
     return Identified(series, structure, None)
 

@@ -93,8 +93,7 @@ class Rehearsal:
             [
                 _play(
                     controller,
-                    Memory.of(controller.model),
-                    plant,
+                    memory, plant,
                     plant.start.copy(),
                     plant.gain.copy(),
                     *record,

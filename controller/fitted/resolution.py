@@ -19,9 +19,12 @@ STRIDE = 1.0
 
 
 class Resolution:
-    """`states` are those that the plant has been seen in, or is likely to pass through."""
+    """`states` are those that the plant has been seen in, or is likely to pass through.
 
-    def __init__(self, series: Series, model: Model, goal: Goal, states: Floats) -> None:
+    The grid reaches beyond them by `room`, as a share of their span.
+    """
+
+    def __init__(self, series: Series, model: Model, goal: Goal, states: Floats, room: float = _MARGIN) -> None:
         self._model, self._levels, axes = model, series.commands.levels, model.layout.drive - 1
         self._sensors: list[Sensor | None] = [None] * axes
         self.periods, self._centre, self._widths = np.zeros(axes), np.zeros(axes), np.full(axes, np.inf)
@@ -32,7 +35,7 @@ class Resolution:
             self._sensors[place] = sensor
         points = np.vstack([self._points(states), self._centre])
         least, most = points.min(axis=0), points.max(axis=0)
-        margin = _MARGIN * (most - least) + (least == most) * (np.abs(most) + 1)
+        margin = room * (most - least) + (least == most) * (np.abs(most) + 1)
         self._low = np.where(self.periods, self._centre - self.periods / 2, least - margin)
         self._high = np.where(self.periods, self._centre + self.periods / 2, most + margin)
         some = states[:: len(states) // 500 + 1]

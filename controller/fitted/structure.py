@@ -24,7 +24,7 @@ MOST_EVIDENCE = 300
 _DELAY_COST, _FRACTION_COST, _LAG_COST = 2.0, 2.0, 4.0
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
 _MOST_ROWS = 600
-_EXPLAINED = 2e-3  # an order that leaves less of the variance than this is enough
+EXPLAINED = 2e-3  # an order that leaves less of the variance than this is enough
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
@@ -162,7 +162,7 @@ class _Equation:
         explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
         left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
         scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        self.explained |= not noise.smoothing and left[scores.argmin()] < _EXPLAINED * (target @ target)
+        self.explained |= not noise.smoothing and left[scores.argmin()] < EXPLAINED * (target @ target)
         return float(scores.min() + whiten.log_determinant)
 
 
