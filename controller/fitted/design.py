@@ -105,7 +105,9 @@ class Designer:
         def novelty(values: Floats) -> tuple[Floats, Flags]:
             here, ended = cells(values, low, high), objective.judge(values, objective.level)[1]
             visits = np.searchsorted(familiar, here, "right") - np.searchsorted(familiar, here)
-            beyond = np.abs(2 * values - least - most) / np.where(model.channels.period, np.inf, most - least + 1e-300)
+            beyond = np.abs(2 * values - least - most) / np.where(
+                model.channels.period, np.inf, most - least + 1e-300
+            )
             return (~ended * (1 / (1 + visits) + np.clip(beyond.max(axis=1) - 1, 0, 1)))[None], ended[None]
 
         table = sweep(model, levels, grid, resolution.stride(grid), novelty, objective.gamma)

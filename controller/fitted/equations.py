@@ -37,11 +37,17 @@ class Equations:
     """Linear ones `around` a point, or with bends if there is none."""
 
     def __init__(
-        self, series: Series, structure: Structure, around: Floats | None, rows: Ints | None = None
+        self,
+        series: Series,
+        structure: Structure,
+        around: Floats | None,
+        rows: Ints | None = None,
+        midway: Floats | None = None,
     ) -> None:
         self._series, self.structure = series, structure
         self.rows = series.rows(int(structure.orders.max()), structure.drive) if rows is None else rows
-        self.states = series.states(structure.orders, structure.drive, self.rows)
+        self.midway = series.midway(structure.orders) if midway is None else midway
+        self.states = series.states(structure.orders, structure.drive, self.midway, self.rows)
         self.layout = layout = Layout.of(structure.orders, series.past.shape[2])
         self._remoteness = series.remoteness(self.rows, structure.orders, around)
         self._costs: dict[Factor, float] = {}
@@ -63,7 +69,7 @@ class Equations:
         own = [line for other in sorted(related) for line in self._chains[other]] + self._drives[
             : len(self._drives) == 1
         ]
-        costs = self._costs | dict.fromkeys(own, _OWN_COST) | self._taps(channel)
+        costs = self._costs | self._taps(channel) | dict.fromkeys(own * (not self._bends), _OWN_COST)
         lines = [line for line, cost in self._costs.items() if cost == LINE_COST]
         start = lines if len(target) > 3 * len(lines) else own
         guess = self.structure.noises[channel]

@@ -55,7 +55,7 @@ class Identified:
 
     def surprise(self, series: Series) -> "Surprise":
         """How other samples differ from what the model predicts, in the channel where they differ most."""
-        problem = Equations(series, self._structure, self._around)
+        problem = Equations(series, self._structure, self._around, midway=self.model.midway)
         errors = [problem.errors(equation) for equation in self.equations if len(problem.rows) > 2]
         found = [
             Surprise(one.square / noise**2, one.share)
@@ -114,5 +114,10 @@ def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> 
     depth = max(drive.delay + 2, math.ceil((last + 1 - layout.history) / layout.actuators))
     first = np.concatenate([[1], 1 + np.cumsum(structure.orders)])
     return Model(
-        series.channels, first, layout, drive, Terms.of(layout.history + depth * layout.actuators, outputs)
+        series.channels,
+        first,
+        layout,
+        drive,
+        Terms.of(layout.history + depth * layout.actuators, outputs),
+        problem.midway,
     )

@@ -58,6 +58,8 @@ class Model(NamedTuple):
     layout: Layout
     drive: Drive
     terms: Terms
+    midway: Floats
+    """By channel and entry of the state, up to the drive: what gives an angle halfway through the tick."""
 
     @property
     def size(self) -> int:
@@ -92,7 +94,7 @@ class Model(NamedTuple):
     def changes(self, states: Floats) -> Floats:
         """What the terms make of each state."""
         states = states[:, : self.size].copy()
-        angles = states[:, self.values] * self.channels.radians
+        angles = states[:, : self.layout.drive] @ self.midway.T
         states[:, self.layout.sines : self.layout.history] = np.hstack([np.sin(angles), np.cos(angles)])
         return self.terms.on(states, len(self.values))
 
@@ -155,7 +157,9 @@ def advance(model: Model, state: Floats) -> None:
     for channel in range(channels):
         state[changes + channel] = state[layout.miss + channel]
         if model.channels.radians[channel]:
-            angle = state[first[channel]] * model.channels.radians[channel]
+            angle = 0.0
+            for index in range(layout.drive):
+                angle += model.midway[channel, index] * state[index]
             state[layout.sines + channel], state[layout.cosines + channel] = math.sin(angle), math.cos(angle)
     add_terms(model.terms, state, state, changes)
     for channel in range(channels):

@@ -111,7 +111,7 @@ def _plan(request: Request, series: Series) -> Plan:
         if tabling and exploring:
             explorer = designer.exploring()
         # The local model may know of hidden states that a table has no room for.
-        richer = local.found.model.layout.drive > designer.found.model.layout.drive
+        richer = not finishing and local.found.model.layout.drive - 1 > max(TABLE_STATES, len(series.sensors))
         best = best_of(
             [best, held if richer and request.poor < _PATIENCE else designer.tried(held.controller)]
         )

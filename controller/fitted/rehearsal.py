@@ -93,7 +93,8 @@ class Rehearsal:
             [
                 _play(
                     controller,
-                    memory, plant,
+                    memory,
+                    plant,
                     plant.start.copy(),
                     plant.gain.copy(),
                     *record,

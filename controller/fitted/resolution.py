@@ -11,7 +11,7 @@ from epochq.controller.fitted.signals import Ints
 from epochq.controller.fitted.table import Grid, Table
 from epochq.controller.plant import Floats, Sensor
 
-_FEWEST_NODES, _MOST_NODES = 5, 400
+_FEWEST_NODES, _MOST_NODES = 5, 250
 _MARGIN = 0.25  # beyond the states seen, as a share of their span
 _TICK_BUDGET = 1500  # terms that a tick may work out
 _FINE = 512
@@ -24,7 +24,9 @@ class Resolution:
     The grid reaches beyond them by `room`, as a share of their span.
     """
 
-    def __init__(self, series: Series, model: Model, goal: Goal, states: Floats, room: float = _MARGIN) -> None:
+    def __init__(
+        self, series: Series, model: Model, goal: Goal, states: Floats, room: float = _MARGIN
+    ) -> None:
         self._model, self._levels, axes = model, series.commands.levels, model.layout.drive - 1
         self._sensors: list[Sensor | None] = [None] * axes
         self.periods, self._centre, self._widths = np.zeros(axes), np.zeros(axes), np.full(axes, np.inf)

@@ -99,12 +99,17 @@ class _Region:
         features = self._features(np.vstack([inside, outside]))
         labels = np.arange(len(features)) < len(inside)
         priors = np.where(np.arange(features.shape[1]) < len(self._pairs), 1.0, 0.1)
+        counts = np.where(labels, max(0.1 * len(outside) / len(inside), 1), 1)  # endings are rare
         weights, variances = np.zeros(features.shape[1]), 1e3 * priors
         for _ in range(40):  # Newton steps, under a Laplace prior that is met by reweighting
             chances = 0.5 + 0.5 * np.tanh(features @ weights / 2)
-            curvature = (features.T * (chances * (1 - chances) + 1e-4)) @ features + np.diag(1 / variances)
-            step = np.linalg.solve(curvature, features.T @ (labels - chances) - weights / variances)
-            weights += step * min(1.0, 30 / np.abs(features @ step).max(initial=1e-9))
+            curvature = (features.T * counts * (chances * (1 - chances) + 1e-6)) @ features + np.diag(
+                1 / variances
+            )
+            step = np.linalg.solve(
+                curvature, features.T @ (counts * (labels - chances)) - weights / variances
+            )
+            weights += step * min(1.0, 100 / np.abs(features @ step).max(initial=1e-9))
             variances = 200 * priors * (np.abs(weights) + 1e-3)
             variances[0] = 1e6
             make_way()

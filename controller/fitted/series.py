@@ -72,14 +72,15 @@ class Series:
         _lag(filtered.reshape(len(filtered), -1), np.tile(self.commands.off, DEPTH), self._follows, lag)
         return filtered
 
-    def states(self, orders: Ints, drive: Drive, rows: Ints) -> Floats:
+    def states(self, orders: Ints, drive: Drive, midway: Floats, rows: Ints) -> Floats:
         """What the model's terms see in each row, as `Layout` has it."""
         driven = self.driven(drive.lag)[rows, drive.delay : drive.delay + 2]
-        angles = self.values[rows - 1] * self.channels.radians
+        chains = (self.differences[k][rows - 1, c] for c, order in enumerate(orders) for k in range(order))
+        start = np.column_stack([np.ones(len(rows)), *chains])
+        angles = start @ midway.T
         return np.column_stack(
             [
-                np.ones(len(rows)),
-                *(self.differences[k][rows - 1, c] for c, order in enumerate(orders) for k in range(order)),
+                start,
                 (1 - drive.fraction) * driven[:, 0] + drive.fraction * driven[:, 1],
                 np.zeros(angles.shape),
                 np.sin(angles),
@@ -99,6 +100,25 @@ class Series:
             if misses.min() < _RATE_MISS * (moves @ moves):
                 found[channel] = int(misses.argmin())
         return found
+
+    def midway(self, orders: Ints) -> Floats:
+        """`Model.midway`. A force that turns with an angle acts, on average, as it does in the middle of a tick.
+
+        A hidden speed needs no such lead, since a second difference is centred already.
+        """
+        rows, first = self.rows(1), np.cumsum([1, *orders])
+        midway, speeds = (
+            np.zeros((len(orders), first[-1])),
+            self.values[rows - 1] * (self.channels.period == 0),
+        )
+        for channel, moves in enumerate(self.differences[1][rows].T):
+            midway[channel, first[channel]] = 1
+            slopes = moves @ speeds / (np.sum(speeds**2, axis=0) + 1e-300)
+            misses = np.sum((moves[:, None] - slopes * speeds) ** 2, axis=0)
+            speed = self.rates.get(channel, misses.argmin())
+            if orders[channel] == 1 and speed != channel and misses[speed] < _RATE_MISS * (moves @ moves):
+                midway[channel, first[speed]] = slopes[speed] / 2
+        return midway * self.channels.radians[:, None]
 
     def remoteness(self, rows: Ints, orders: Ints, around: Floats | None) -> Floats:
         """How far each row is from rest, at a point or anywhere, as a sum of squares in usual sizes."""

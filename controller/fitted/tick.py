@@ -50,6 +50,7 @@ class Controller(NamedTuple):
             *((part, (channels,)) for part in (*model.channels, estimator.jumps)),
             *((part, (actuators,)) for part in commands[1:-1]),
             (commands.levels, (max(len(commands.levels), 1), actuators)),
+            (model.midway, (channels, layout.drive)),
             (estimator.gain, (layout.sines, channels)),
             (regulator.rest, (model.size,)),
             (regulator.gain, (actuators, model.size)),
