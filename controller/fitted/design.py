@@ -163,7 +163,7 @@ class Designer:
     def _handovers(self, base: Controller) -> Iterator[Candidate]:
         yield self.tried(base)
         model, goal = self.found.model, self._objective.goal
-        for effort in (0.1, 1.0, 10.0):
+        for effort in () if math.isfinite(self._objective.stakes.prize) else (0.1, 1.0, 10.0):
             with contextlib.suppress(np.linalg.LinAlgError):
                 regulator = self._linear.regulator(Weights(effort, damping=2.0))
                 aimed = model.values[goal.aimed] - 1

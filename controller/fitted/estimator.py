@@ -50,7 +50,7 @@ def design_estimator(
     gain = np.zeros((layout.sines, len(seen)))
     gain[known] = np.linalg.solve(surprise, seen @ error).T * scales[:, None] / found.scales[model.values]
     usual = np.sqrt(surprise.diagonal()) * found.scales[model.values] / distrust
-    return Estimator(gain, 1.5 * largest_moves + _SURPRISE * usual)
+    return Estimator(gain, 2 * largest_moves + _SURPRISE * usual)
 
 
 @inline

@@ -44,7 +44,8 @@ class Series:
         self.unbroken = run_lengths(linked)
         self.sound = linked | np.roll(linked, -1)
         """Which samples are no glitch."""
-        self.largest_moves = np.abs(moves[linked]).max(axis=0, initial=0)
+        self.largest_moves = np.quantile(np.abs(moves[linked if linked.any() else [0]]), 0.985, axis=0)
+        """But for impacts."""
 
         since_cut = run_lengths(follows)
         self._known = np.where(samples["step"] == since_cut, np.inf, since_cut)
