@@ -13,6 +13,7 @@ from typing import Any
 from epochq import eventloop
 from epochq.catalog import build_plant, make_learner
 from epochq.config import ROBOT, Config, read_request
+from epochq.controller.checks import consult
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.loop import Episode, Run
@@ -38,7 +39,7 @@ class Result:
         self.episodes: list[Episode] = run.episodes
         self.timing: Timing = run.timing()
         self.health = {**run.plant.health, **run.learner.health}
-        self.diagnosis = run.learner.diagnosis()
+        self.diagnosis: str | None = consult(run.learner, "diagnosis")
         """Why it has not learned, if the learner can tell."""
         self.out = out
         self._run = run

@@ -1,8 +1,13 @@
 """Making run folders, and telling whether two are the same."""
 
+import contextlib
+import os
+import shutil
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import epochq
 from epochq.store.folder import RunFolder
@@ -45,6 +50,24 @@ def fingerprint(path):
 
 def contents(path):
     return {file.relative_to(path): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+@contextlib.contextmanager
+def crashing(out):
+    """Yields a list, which gets a copy of the folder from just before each change to it."""
+    crashes = []
+
+    def copying(call):
+        def copy_then_call(*arguments, **options):
+            crashes.append(shutil.copytree(out, out.with_name(str(len(crashes)))))
+            return call(*arguments, **options)
+
+        return copy_then_call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((os, "fsync"), (Path, "replace"), (Path, "touch"), (Path, "unlink")):
+            patch.setattr(owner, name, copying(getattr(owner, name)))
+        yield crashes
 
 
 def flip(path, offset=None):

@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from pydantic import Field
 
 from epochq.config import ROBOT, Config, Request, short_name
+from epochq.controller.checks import checked_policy
 from epochq.controller.errors import BadInput
 from epochq.controller.learner import Learner
 from epochq.controller.loop import Past
@@ -98,7 +99,7 @@ class _Stored(Origin):
             now.worst = was.worst
         if not self.flags.frozen:
             return
-        if not learner.policy().learned:
+        if not checked_policy(learner).learned:
             raise BadInput(f"--frozen needs something learned, and {self._folder.path} has learned nothing")
         for difference in self._other_aims(new):
             raise BadInput(

@@ -1,11 +1,9 @@
 """kill -9 and a full disk. benchmarks/durability.py does much more of both."""
 
 import json
-import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +11,7 @@ import pytest
 import epochq
 from tests.cli import COMMAND
 from tests.cli import epochq as command
-from tests.runs import SLIPPERY, Counter, fingerprint, flip, learning
+from tests.runs import SLIPPERY, Counter, crashing, fingerprint, flip, learning
 
 
 def wait_until(condition):
@@ -23,19 +21,9 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def test_a_crash_at_every_step_of_saving(tmp_path, monkeypatch):
-    out, crashes = tmp_path / "run", []
-
-    def copying(call):
-        def copy_then_call(*arguments, **options):
-            crashes.append(shutil.copytree(out, tmp_path / str(len(crashes))))
-            return call(*arguments, **options)
-
-        return copy_then_call
-
-    with monkeypatch.context() as patch:
-        for owner, name in ((os, "fsync"), (Path, "replace"), (Path, "touch"), (Path, "unlink")):
-            patch.setattr(owner, name, copying(getattr(owner, name)))
+def test_a_crash_at_every_step_of_saving(tmp_path):
+    out = tmp_path / "run"
+    with crashing(out) as crashes:
         epochq.train("maze", 3, settings=SLIPPERY, out=out)
         (out / "checkpoint.npz").rename(out / "checkpoint.new")  # as between the two renames
         epochq.train("maze", 6, out=out, resume=True)

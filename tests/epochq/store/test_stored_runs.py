@@ -3,9 +3,7 @@
 import contextlib
 import csv
 import json
-import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +15,7 @@ from epochq.commands.plot import plot
 from epochq.store.manifest import FORMAT
 from tests.epochq.store.keep_runs import HERE, ROOM, RUNS, answers, frozen_episodes
 from tests.processes import emulator
-from tests.runs import contents, fingerprint
+from tests.runs import contents, crashing, fingerprint
 
 STORED = sorted(HERE.glob("format*/*"))
 FORMAT_1_HEAD = "<f8,<u4,<u4,<i4,<i4,<f8,<f4,?"
@@ -110,21 +108,10 @@ def test_a_resumed_table_keeps_what_it_learned(stored, out):
 
 
 @pytest.mark.parametrize("stored", [HERE / "format1/epoch"])
-def test_a_crash_at_every_step_of_the_first_resume(out, tmp_path, monkeypatch):
+def test_a_crash_at_every_step_of_the_first_resume(out):
     with (out / "ticks/00000001.bin").open("ab") as file:
         file.write(b"torn")
-    crashes = []
-
-    def copying(call):
-        def copy_then_call(*arguments, **options):
-            crashes.append(shutil.copytree(out, tmp_path / str(len(crashes))))
-            return call(*arguments, **options)
-
-        return copy_then_call
-
-    with monkeypatch.context() as patch:
-        for owner, name in ((os, "fsync"), (Path, "replace"), (Path, "touch"), (Path, "unlink")):
-            patch.setattr(owner, name, copying(getattr(owner, name)))
+    with crashing(out) as crashes:
         epochq.train(ROOM, 15, out=out, resume=True)
     assert len(crashes) > 10
     for crash in crashes:
