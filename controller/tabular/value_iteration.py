@@ -140,13 +140,14 @@ def iterate(solver: ValueIteration, counts: Counts) -> bool:
 @inline
 def _read_ahead(solver: ValueIteration, counts: Counts) -> None:
     """Read what the next backups will need in one tight loop, where the waits for memory overlap."""
-    head, (states, actions), total = solver.progress[0]["head"], solver.q.shape, 0.0
+    head, (states, actions), total = solver.progress[0]["head"], solver.q.shape, 0
     for state in solver.queue[head : head + min(_READ_AHEAD, solver.progress[0]["size"])]:
         for pair in range(state * actions, (state + 1) * actions):
             # Most moves can be undone, so a state's successors are a good guess at its predecessors.
             near = min(counts.edges[pair]["node"], states - 1)
-            total += counts.edges[near * actions]["node"] + counts.edges[(near + 1) * actions - 1]["reward"]
-            total += solver.q[near, 0] + solver.values[near] + counts.first_in[near]
+            for offset in (0, actions // 2, actions - 1):
+                total += counts.edges[np.uint64(near * actions + offset)]["last_try"]
+            total += (solver.q[near, 0] > solver.values[near]) + counts.first_in[near] + solver.flags[near]
     solver.self_loops[0] = total  # or the compiler would drop the reads
 
 
