@@ -9,6 +9,7 @@ from epochq.export.c_source import array, filled, literal
 from epochq.store.folder import SavedRun
 
 _BLOCK_SIZES = (4, 8, 16, 32, 64, 128, 256)
+_CODE_BYTES = 500  # on an AVR
 
 
 def table_header(run: SavedRun, shared: dict[str, Any]) -> tuple[str, str]:
@@ -21,6 +22,7 @@ def table_header(run: SavedRun, shared: dict[str, Any]) -> tuple[str, str]:
     flash = sum(map(len, packed)) + edges.nbytes + values.nbytes + 4 * len(policy.edges)
     fields = {
         "flash": flash,
+        "code": _CODE_BYTES,
         "states": len(policy.actions),
         "action_bits": _bits_for(actions),
         "block": block,
@@ -31,7 +33,9 @@ def table_header(run: SavedRun, shared: dict[str, Any]) -> tuple[str, str]:
         "edges": array(map(literal, edges), 6),
         "values": array(map(literal, values.ravel()), 6),
     }
-    parts = ["table", "sensors" if policy.edges else "states", *(["values"] if values.size else [])]
+    parts = ["opening", "table", "sensors" if policy.edges else "states"]
+    if values.size:
+        parts += ["values", "command_by_action"] if policy.edges else ["values"]
     text = filled(parts, shared | fields) + "\n#endif\n"
     return text, f"{shared['name']}_action(), with {flash:,} bytes of tables"
 

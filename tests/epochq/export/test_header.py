@@ -11,7 +11,7 @@ import epochq
 from epochq.commands.export import export
 from epochq.store.folder import RunFolder
 from tests.arduino import run_tool
-from tests.parts import require
+from tests.parts import ROOT, require
 from tests.runs import Counter
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror", "-Os"]
@@ -50,8 +50,8 @@ def test_a_grids_header_agrees_with_the_policy(tmp_path):
     assert [library.act(state) for state in range(55)] == [*map(policy, range(54)), -1]
 
 
-def test_a_continuous_header_agrees_with_the_policy(tmp_path):
-    policy = epochq.train("cartpole", 1, out=tmp_path / "run").policy
+def test_a_continuous_tables_header_agrees_with_the_policy(tmp_path):
+    policy = epochq.train("cartpole", 3, settings=PAPER, out=tmp_path / "run").policy
     library = compiled(
         tmp_path,
         "int act(const float *readings) { return policy_action(readings); }\n"
@@ -61,6 +61,20 @@ def test_a_continuous_header_agrees_with_the_policy(tmp_path):
     assert [library.act(row.ctypes) for row in readings] == [policy(row) for row in readings]
     assert library.act(np.float32([0, np.nan, 0, 0]).ctypes) == -1
     assert [library.value(action) for action in (-1, 0, 1, 2)] == [0, -1, 1, 0]
+
+
+def test_a_table_commands_actuator_ranges(tmp_path):
+    config = ROOT / "benchmarks/rigs/cart-encoders.toml"
+    policy = epochq.train(str(config), 5, settings=PAPER, out=tmp_path / "run").policy
+    library = compiled(
+        tmp_path,
+        "int act(const float *in, float *out) { policy_reset(); return policy_command(in, 0, out); }",
+    )
+    motor = np.ones(1, np.float32)
+    for row in awkward_readings(policy.edges, 300):
+        assert (library.act(row.ctypes, motor.ctypes), *motor) == (0, *policy(row))
+    motor[0] = 1
+    assert (library.act(np.float32([0, np.nan]).ctypes, motor.ctypes), *motor) == (-1, 0)
 
 
 @pytest.mark.parametrize(("actions", "kinds"), [(1, 1), (3, 2), (9, 12), (200, 300), (300, 5000)])
