@@ -68,7 +68,7 @@ class _Probes:
             shares.append(among)
             values.append(value)
             states = ends[np.arange(_STARTS), value.argmax(axis=1)]
-        self._corners, self._shares, exact = map(np.concatenate, (corners, shares, values))
+        self._corners, self._shares, exact = np.vstack(corners), np.vstack(shares), np.vstack(values)
         best = exact.max(axis=1, keepdims=True)
         self._worse = best - exact > _TIE * np.abs(best)
 
