@@ -137,8 +137,8 @@ class _Constants:
 
     def add_table(self) -> None:
         table, worth = self._controller.table, pack_worth(self._controller)
-        grid, shape, packed = table.grid, worth.shortfalls.shape, worth.packed()
-        row_stride, *strides = (math.prod(shape[axis + 1 :]) * (n > 1) for axis, n in enumerate(shape))
+        grid, shape = table.grid, worth.shape
+        strides = [math.prod(shape[axis + 1 :]) * (count > 1) for axis, count in enumerate(shape)]
         origins, units = (part[1 : 1 + len(strides)] for part in (self._origin, self._unit))
         axes = zip(
             grid.counts.cumsum() - grid.counts, grid.counts, strides, grid.periods / units, strict=True
@@ -146,15 +146,10 @@ class _Constants:
         self.add_records("axes", axes, "axis_count", int_bytes=4)
         nodes = [(axis - origin) / unit for axis, origin, unit in zip(grid.axes, origins, units, strict=True)]
         self.add_floats("nodes", np.concatenate(nodes))
-        rows = np.arange(len(self._controller.commands.levels)) % len(table.worth)
-        self.add_records("rows", zip(rows * row_stride, worth.row_shortfalls[rows], strict=True), int_bytes=4)
-        self.fields |= {
-            "lead": table.lead,
-            "stride": table.stride,
-            "bits": worth.bits,
-            "shortfalls": array(map(str, packed), 24),
-        }
-        self.flash += len(packed)
+        rows = [worth.rows[level % len(worth.rows)] for level in range(len(self._controller.commands.levels))]
+        self.add_records("layers", [worth.base, *rows], int_bytes=4)
+        self.fields |= {"lead": table.lead, "stride": table.stride, "packed": array(map(str, worth.data), 24)}
+        self.flash += len(worth.data)
 
     def add_floats(self, name: str, values: Floats) -> None:
         self.fields[name] = array(map(_text, values.astype(float).flat), 6)

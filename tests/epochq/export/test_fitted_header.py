@@ -84,7 +84,8 @@ class Header:
         self.case, self.folder = case, folder
         epochq.train(case.plant, case.episodes, settings=case.settings, out=folder / "run")
         self.run = epochq.open_run(folder / "run")
-        self.commands = self.run.policy.controller.commands
+        self.controller = self.run.policy.controller
+        self.commands, self.tabled = self.controller.commands, self.controller.table.worth.size > 0
         export(folder / "run", folder / "policy.h")
         (folder / "use.c").write_text(USE)
         shared = ("-shared", "-fPIC", "-o", folder / "use.so")
@@ -108,6 +109,17 @@ class Header:
         ticks = self.run.ticks()
         return np.split(np.float32(ticks["readings"]), np.flatnonzero(ticks["step"] == 0)[1:])
 
+    def shadow(self):
+        """The policy, taking what it is told was applied for its own latest choice."""
+        return FittedPolicy(self.controller._replace(echo=0))
+
+    def replayed(self, readings):
+        """Its choices and the policy's. A table's are reported, or one tipped tie would part the two."""
+        self.reset()
+        ours, policy = [*map(self, readings)], self.shadow()
+        reports = [None, *ours] if self.tabled else [None] * len(ours)
+        return ours, [*map(policy.act, readings.tolist(), reports)]
+
     def agreement(self, ours, theirs):
         """The share of the ticks with the same action, or with values within 0.05% of their ranges."""
         tolerance = 1e-3 * self.commands.half_range if self.commands.smooth else 0
@@ -115,20 +127,18 @@ class Header:
 
     def least_agreement(self):
         """Rounding may tip a tie, and a table has many."""
-        return 0.98 if self.run.policy.controller.table.worth.size else 0.998
+        return 0.98 if self.tabled else 0.998
 
     def check_in_closed_loop(self, controller, episodes):
         """`controller` drives the plant. The policy sees the same readings, and is told what was done."""
         act, ours, theirs = FittedPolicy.act, [], []
 
-        def stand_in(policy, readings, *_):
-            # Given at once, whatever the link's echo, so that one tipped tie does not part the two.
-            policy = shadow
-            theirs.append(act(policy, np.float32(readings).tolist(), ours[-1] if ours else None))
+        def stand_in(_, readings, *__):
+            theirs.append(act(shadow, np.float32(readings).tolist(), ours[-1] if ours else None))
             ours.append(controller(readings))
             return ours[-1]
 
-        shadow, reset = FittedPolicy(self.run.policy.controller._replace(echo=0)), FittedPolicy.reset
+        shadow, reset = self.shadow(), FittedPolicy.reset
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(FittedPolicy, "act", stand_in)
             patch.setattr(FittedPolicy, "reset", lambda _: (reset(shadow), controller.reset()))
@@ -155,16 +165,14 @@ def test_it_solves_the_task_as_the_policy_would(headers, name):
 @pytest.mark.parametrize("name", CASES)
 def test_it_agrees_on_recorded_episodes_with_no_reset_between_them(headers, name):
     header = headers(name)
-    readings, policy = np.vstack([episode[:60] for episode in header.recorded()]), header.run.policy
-    header.reset()
-    policy.reset()
-    ours, theirs = [*map(header, readings)], [*map(policy, readings.tolist())]
+    readings = np.vstack([episode[:60] for episode in header.recorded()])
+    ours, theirs = header.replayed(readings)
     print("REPLAY", name, header.agreement(ours, theirs))
     assert header.agreement(ours, theirs) >= header.least_agreement()
 
 
 def test_the_cases_cover_the_whole_tick(headers):
-    controllers = [headers(name).run.policy.controller for name in CASES]
+    controllers = [headers(name).controller for name in CASES]
     models = [controller.model for controller in controllers]
     assert any(np.isfinite(controller.regulator.reach) for controller in controllers)
     assert any(model.drive.fraction for model in models)
@@ -176,13 +184,11 @@ def test_the_cases_cover_the_whole_tick(headers):
 @pytest.mark.parametrize("wild", [1e3, -1e9, 3e38])
 def test_a_wild_reading_is_forgotten(headers, name, wild):
     header = headers(name)
-    readings, policy = header.recorded()[-1][:30], header.run.policy
+    readings = header.recorded()[-1][:30]
     for sensor in range(readings.shape[1]):
         spoiled = readings.copy()
         spoiled[10, sensor] = wild
-        header.reset()
-        policy.reset()
-        ours, theirs = [*map(header, spoiled)], [*map(policy, spoiled.tolist())]
+        ours, theirs = header.replayed(spoiled)
         assert header.agreement(ours[11:], theirs[11:]) > 0.9
         if header.commands.smooth:
             assert np.all((header.commands.low <= ours[10]) & (ours[10] <= header.commands.high))
@@ -207,7 +213,7 @@ def test_a_reading_that_is_no_number_turns_the_actuators_off(headers, name, bad)
 
 def test_a_program_that_asks_for_actions_gets_the_nearest_within_ranges(headers):
     header = headers("plate")
-    controller, readings = header.run.policy.controller, header.recorded()[0]
+    controller, readings = header.controller, header.recorded()[0]
     policy = FittedPolicy(controller._replace(commands=controller.commands._replace(smooth=False)))
     header.reset()
     actions = [*map(header.action, readings)]
@@ -220,6 +226,10 @@ def test_a_program_that_asks_for_actions_gets_the_nearest_within_ranges(headers)
 def test_a_regulator_alone_has_no_table_code(headers):
     assert "locate" not in (headers("delayed").folder / "policy.h").read_text()
     assert "locate" in (headers("rover").folder / "policy.h").read_text()
+
+
+def test_a_large_table_fits_the_default_partition_of_an_esp32(headers):
+    assert (headers("pendulum").folder / "use.so").stat().st_size < 1_000_000
 
 
 def test_a_policy_too_large_for_an_avr_stops_the_compiler(headers):
