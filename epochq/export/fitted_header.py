@@ -100,13 +100,7 @@ class _Constants:
             np.array([np.ones(len(first)), channels.period, self._controller.estimator.jumps]) / self._units
         )
         self.add_records("channels", zip(*places, origin[first], *scales, strict=True), "channel_count")
-        inputs = terms.factors["input"]
-        angles = [
-            (channel, place, radians * unit[place], math.remainder(radians * origin[place], math.tau))
-            for channel, (place, radians) in enumerate(zip(first, channels.radians, strict=True))
-            if radians and (layout.sines + channel in inputs or layout.cosines + channel in inputs)
-        ]
-        self.add_records("angles", angles, "angle_count")
+        self._add_angles()
         factors = [
             (place, (offset - origin[place]) / unit[place], slope * unit[place], low, high)
             for place, offset, slope, low, high in terms.factors
@@ -162,6 +156,16 @@ class _Constants:
         if count:
             self.fields[count] = len(rows)
         self.flash += _bytes(rows, int_bytes)
+
+    def _add_angles(self) -> None:
+        """Only those whose sine or cosine some term reads."""
+        model, layout = self._controller.model, self._controller.model.layout
+        read = np.isin(np.arange(layout.sines, layout.history), model.terms.factors["input"])
+        used = np.flatnonzero(read.reshape(2, -1).any(axis=0) & (model.channels.radians != 0))
+        midway = model.midway[used] * self._unit[: layout.drive]
+        midway[:, 0] += (model.midway[used] @ self._origin[: layout.drive] + math.pi) % math.tau - math.pi
+        self._add_matrix("midway", midway)
+        self.add_records("angles", used, "angle_count", int_bytes=1)
 
     def _add_matrix(self, name: str, matrix: Floats) -> None:
         entries = [(row, column, matrix[row, column]) for row, column in np.argwhere(matrix)]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epochq.controller.fitted.signals import Flags, Ints
 from epochq.controller.fitted.table import Simplex, locate
@@ -48,9 +49,11 @@ def pack_worth(controller: Controller) -> PackedWorth:
         base, rows = np.round((worth.max() - worth[0]) / step), np.round((worth[0] - worth) / step)
         if probes.changed_by(-(base + rows)) <= _CHANGED:
             break
-    layers, planes = [], []
+    layers: list[Layer] = []
+    planes: list[NDArray[np.uint8]] = []
     for numbers in (base, *rows):
-        layer = Layer(sum(map(np.size, planes)), int(np.ptp(numbers)).bit_length(), float(numbers.min()))
+        first_bit = sum(plane.size for plane in planes)
+        layer = Layer(first_bit, int(np.ptp(numbers)).bit_length(), float(numbers.min()))
         octets = (numbers - layer.least).astype("<u4").reshape(-1, 1).view(np.uint8)
         planes.append(np.unpackbits(octets, axis=1, bitorder="little")[:, : layer.bits].ravel())
         layers.append(layer)

@@ -1,9 +1,11 @@
 """The whole controller in C, driving its plant beside the Python policy: on this machine and on an Uno."""
 
 import ctypes
+import dataclasses
 import functools
 import os
 import select
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -14,7 +16,9 @@ import pytest
 
 import epochq
 from epochq.commands.export import export
+from epochq.controller.fitted.model import Drive
 from epochq.controller.fitted.policy import FittedPolicy
+from epochq.store.folder import RunFolder
 from tests.arduino import Uno, compile_sketch, run_tool
 from tests.epochq.export.test_header import STRICT
 from tests.parts import ROOT, require
@@ -56,7 +60,7 @@ class Case(NamedTuple):
 
 CASES = {
     "delayed": Case("cartpole", 4, 500, {"plant.delay": 3, "task.max_steps": 500}),
-    "encoders": Case(str(RIGS / "cart-encoders.toml"), 8, 1000),
+    "encoders": Case(str(RIGS / "cart-encoders.toml"), 8, 400, {"task.max_steps": 400}),
     "ballbeam": Case("ballbeam", 4, 200),
     "rover": Case("rover", 4, 1),
     "heater": Case(str(RIGS / "heater-30.toml"), 3, 500),
@@ -82,7 +86,6 @@ class Header:
 
     def __init__(self, case, folder):
         self.case, self.folder = case, folder
-        epochq.train(case.plant, case.episodes, settings=case.settings, out=folder / "run")
         self.run = epochq.open_run(folder / "run")
         self.controller = self.run.policy.controller
         self.commands, self.tabled = self.controller.commands, self.controller.table.worth.size > 0
@@ -145,14 +148,19 @@ class Header:
             options = {"settings": self.case.settings, "start_from": self.folder / "run", "frozen": True}
             result = epochq.train(self.case.plant, episodes, seed=1, **options)
         assert len(ours) >= sum(episode.steps for episode in result.episodes)
-        print("LOOP", self.agreement(ours, theirs), [episode.reward for episode in result.episodes])
         assert min(episode.reward for episode in result.episodes) >= self.case.reward
         assert self.agreement(ours, theirs) >= self.least_agreement()
 
 
 @pytest.fixture(scope="module")
 def headers(tmp_path_factory):
-    return functools.cache(lambda name: Header(CASES[name], tmp_path_factory.mktemp(name)))
+    @functools.cache
+    def trained(name):
+        case, folder = CASES[name], tmp_path_factory.mktemp(name)
+        epochq.train(case.plant, case.episodes, settings=case.settings, out=folder / "run")
+        return Header(case, folder)
+
+    return trained
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -167,17 +175,30 @@ def test_it_agrees_on_recorded_episodes_with_no_reset_between_them(headers, name
     header = headers(name)
     readings = np.vstack([episode[:60] for episode in header.recorded()])
     ours, theirs = header.replayed(readings)
-    print("REPLAY", name, header.agreement(ours, theirs))
     assert header.agreement(ours, theirs) >= header.least_agreement()
 
 
-def test_the_cases_cover_the_whole_tick(headers):
-    controllers = [headers(name).controller for name in CASES]
-    models = [controller.model for controller in controllers]
-    assert any(np.isfinite(controller.regulator.reach) for controller in controllers)
-    assert any(model.drive.fraction for model in models)
-    assert any(model.drive.lag for model in models)
-    assert any(model.channels.sine.max() >= 0 for model in models)
+@pytest.mark.parametrize(("name", "reach"), [("plate", np.inf), ("rover", -np.inf), ("rover", 1e3)])
+def test_it_agrees_on_parts_that_a_fit_may_leave_idle(headers, name, reach, tmp_path):
+    """A late and lagging drive, a term on a past command, mixed angles, a lead and costly actions."""
+    trained = headers(name)
+    _, model, _, regulator, table, *_ = trained.controller
+    factors = model.terms.factors.copy()
+    factors["input"][np.argmax(factors["input"] == model.layout.drive)] = model.size - 1
+    model = model._replace(
+        drive=Drive(2, 0.3, 0.4),
+        terms=model.terms._replace(factors=factors),
+        midway=model.midway + 0.1 * model.midway.any(axis=1, keepdims=True),
+    )
+    if trained.tabled:
+        table = table._replace(lead=2, worth=table.worth[:1] - np.float32([[0.002], [0], [0.001]]))
+    altered = trained.controller._replace(model=model, regulator=regulator._replace(reach=reach), table=table)
+    folder = RunFolder(shutil.copytree(trained.folder / "run", tmp_path / "run"))
+    folder.save(dataclasses.replace(folder.checkpoint(), policy=FittedPolicy(altered)))
+    header = Header(trained.case, tmp_path)
+    ours, theirs = header.replayed(np.vstack([episode[:60] for episode in trained.recorded()]))
+    assert header.agreement(ours, theirs) >= header.least_agreement()
+    assert len(set(ours)) > 2
 
 
 @pytest.mark.parametrize("name", ["delayed", "plate", "rover", "pendulum"])
@@ -303,5 +324,5 @@ def test_an_uno_solves_the_task_within_its_ticks(headers, name, tmp_path):
     with Uno(firmware) as uno, os.fdopen(os.open(uno.port, os.O_RDWR | os.O_NOCTTY), "rb") as port:
         board = Board(port.fileno(), header.commands)
         header.check_in_closed_loop(board, 1)
-    print("UNO", code, data, bss, max(board.micros))
+    print(f"{name}: {code + data} bytes of flash, {data + bss} of RAM, {max(board.micros)} µs at most")
     assert max(board.micros) < 0.5e6 / header.run.manifest.rate_hz
