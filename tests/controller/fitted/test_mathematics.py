@@ -13,6 +13,8 @@ from epochq.controller.fitted.regression import Bends, fit
 from epochq.controller.fitted.riccati import riccati
 from epochq.controller.fitted.samples import CAPACITY, thinned
 from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.sweep import sweep
+from epochq.controller.fitted.table import Grid
 from epochq.controller.fitted.terms import Factor
 from epochq.controller.ticks import tick_dtype
 
@@ -195,7 +197,10 @@ def test_a_belts_values_are_the_discounted_reward():
             self.x += action
             return Step([self.x])
 
-    policy = epochq.train(Belt(), 1, settings={"learner.gamma": 0.99}).policy
-    actions, values = policy.survey(np.arange(0.5, 199)[:, None])
-    assert actions.all()
-    assert values == pytest.approx(0.99 ** np.arange(198, -1, -1), rel=0.02)
+    def pay(values):
+        rewards, ended = Belt.spec.judge(values, ())
+        return rewards[None], ended[None]
+
+    controller, grid = epochq.train(Belt(), 1).policy.controller, Grid.of([np.arange(0.5, 200)], np.zeros(1))
+    table = sweep(controller.model, controller.commands.levels, grid, 1, pay, 0.99)
+    assert table.worth[0] == pytest.approx(0.99 ** np.arange(199, -1, -1), rel=0.01)

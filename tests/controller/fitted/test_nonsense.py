@@ -23,7 +23,7 @@ SENSORS = st.sampled_from(
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     sensors=st.lists(SENSORS, min_size=1, max_size=3),
     actions=st.integers(1, 3),

@@ -108,40 +108,22 @@ def test_a_smooth_pole_is_held_with_little_effort():
 
 
 @pytest.mark.parametrize(
-    ("sensor", "centres"),
+    "bins",
     [
-        pytest.param(Sensor("x", 0, 10, bins=20), np.arange(0.25, 10, 0.5), id="bins"),
+        20,
         pytest.param(
-            Sensor("x", 0, 10, edges=(1.0, 5.0, 6.0, 7.0, 8.0, 9.0)),
-            [0.5, 3, 5.5, 6.5, 7.5, 8.5, 9.5],
-            id="edges",
-        ),
-        pytest.param(
-            Sensor("x", 0, 10, bins=5),
-            [1, 3, 5, 7, 9],
-            id="bins as wide as the goal",
-            marks=pytest.mark.xfail(strict=False, reason="nodes placed in the goal replace the user's"),
+            8,
+            marks=pytest.mark.xfail(strict=False, reason="nodes placed in a narrow goal replace the user's"),
         ),
     ],
 )
-def test_bins_that_a_user_sets_are_the_tables(sensor, centres):
-    class Belt(Machine):
-        spec = epochq.Spec(
-            actions=2, sensors=(sensor,), max_steps=60, judge=lambda x, _: (1.0 * (x[:, 0] > 6), x[:, 0] > 6)
-        )
-        judge = staticmethod(spec.judge)
-
-        def place(self, rng):
-            self.x = 0.5
-
-        def move(self, speed):
-            self.x += 0.2 * speed
-
-        def read(self):
-            return [self.x]
-
-    (nodes,) = epochq.train(Belt(), 2).policy.controller.table.grid.axes
-    assert nodes[(nodes > 0) & (nodes < 10)] == pytest.approx(centres)
+def test_bins_and_edges_that_a_user_sets_are_the_tables(bins):
+    """The rover has to go round an obstacle, which takes a table."""
+    edges = [0.4, *np.linspace(0.5, 1.5, 11).tolist(), 1.6]
+    settings = {"task.sensors.x.bins": bins, "task.sensors.y.edges": edges}
+    x, y, _ = epochq.train("rover", 1, settings=settings).policy.controller.table.grid.axes
+    for nodes, bounds in ((x, np.linspace(0, 2, bins + 1)), (y, np.array([0, *edges, 2]))):
+        assert nodes[(nodes > 0) & (nodes < 2)] == pytest.approx((bounds[:-1] + bounds[1:]) / 2)
 
 
 def test_a_table_too_large_to_sweep_is_refused_before_anything_moves():
@@ -155,7 +137,6 @@ def test_a_black_box_has_its_limits_learned():
     assert np.mean(steps(epochq.train("gym:CartPole-v1", 12))[-5:]) > 450
 
 
-@pytest.mark.xfail(strict=False, reason="the goal is found late, and not kept")
 def test_a_black_boxs_goal_that_chance_never_reaches_is_found_by_exploring():
     assert np.mean(rewards(epochq.train("gym:MountainCar-v0", 16))[-4:]) > -130
 
