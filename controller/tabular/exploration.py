@@ -22,6 +22,8 @@ from epochq.controller.tabular.value_iteration import Bytes, ValueIteration, is_
 
 EXPLORATION_GAMMA = 0.98
 _STOCHASTIC_BETA = 0.3
+_LOST_AFTER, _LOST_DISCOUNT = 40, 0.5  # steps with no try made
+_LARGE_PLANT = 1000  # nodes; in a smaller one a basin fills quickly, and exact values lead better
 _FIRST_PATIENCE, _MAX_PATIENCE = 3.0, 20.0
 _EAGER_QUOTA, _MAX_QUOTA = 8, 1000
 _MAX_PENDING = 255
@@ -106,7 +108,12 @@ def note_step(explorer: Explorer, state: int, action: int, after: int, terminate
         status["steps_since_try"] = 0
     ahead = 0.0 if terminated else 1.0 if is_frontier(pending, after) else best_value(q, after)
     beta = _STOCHASTIC_BETA if status["stochastic"] and q[state, action] else 1.0
-    q_step(q, state, action, EXPLORATION_GAMMA * ahead, beta)
+    target = EXPLORATION_GAMMA * ahead
+    # Lost among stale values: as in weighted LRTA*, a steeper fall leaves the basin without filling it.
+    lost = status["steps_since_try"] > _LOST_AFTER and status["discovered"] > _LARGE_PLANT
+    if lost and not status["stochastic"] and target < q[state, action]:
+        target *= _LOST_DISCOUNT * (after != state)
+    q_step(q, state, action, target, beta)
 
 
 @inline

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import epochq
 from benchmarks.by_hand import ByHand
+from benchmarks.commands import write_map
 from benchmarks.exact import Rules
 from epochq.controller.tabular.epoch import EpochLearner, EpochOptions
 from epochq.plants import maps
@@ -24,6 +25,14 @@ def test_the_shortest_path_is_found_at_any_scale_and_sign(goal_reward, step_cost
         result = epochq.train("maze", 50, seed, settings=settings)
         assert Grid(maps.MAZE, GridOptions()).route(result.policy)[1:] == (14, "G")
         assert result.timing.ticks <= 1640
+
+
+def test_a_large_map_is_explored_in_a_few_steps_a_pair(tmp_path):
+    write_map(tmp_path / "map.txt", 120)
+    distances = maps.distances_to_goal(tuple((tmp_path / "map.txt").read_text().split()))
+    steps = [episode.steps for episode in epochq.train(tmp_path / "map.txt", 12).episodes]
+    pairs = 4 * sum(distance > 0 for distance in distances)
+    assert sum(steps[: steps.index(distances[0])]) < 4.6 * pairs
 
 
 def test_slip_is_planned_for():
