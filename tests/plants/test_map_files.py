@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import epochq
 from epochq.catalog import make_plant
-from epochq.config import Config
+from epochq.config import load_config
 from epochq.plants.map_files import parse_map
 from epochq.plants.maps import MAZE, Cell
 
@@ -24,7 +24,7 @@ TITLES = ["Maze", "# my maze", "// v2, by Jo", "4x4", "# S = start, G = goal, # 
 def test_a_map_reads_the_same_however_it_was_saved(tmp_path_factory, ending, between, case, top):
     path = tmp_path_factory.mktemp("maps") / "ma pièce.txt"
     path.write_bytes((top + case(ending.join(between.join(row) for row in MAZE))).encode())
-    assert make_plant(Config({"plant": {"name": str(path)}}, path.parent)).spec.layout == MAZE
+    assert make_plant(load_config(path)).spec.layout == MAZE
 
 
 @pytest.mark.parametrize("layout", [MAZE, ("S#G", "...", "#X#"), ("....", ".S#G", "..#.", "....")])
