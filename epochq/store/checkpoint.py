@@ -77,7 +77,8 @@ class Checkpoint:
         def under(prefix: str) -> Arrays:
             return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
-        contents = Contents(about, under(_POLICY), under(_LEARNER) if with_learner else {})
+        learner = under(_LEARNER) if with_learner else {}
+        contents = Contents(about, about["manifest"], under(_POLICY), learner, arrays)
         upgrade(contents)
         return cls(
             Manifest.model_validate(about["manifest"]),

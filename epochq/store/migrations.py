@@ -6,7 +6,7 @@ file of ticks says which format it has, so a folder is whole at every moment of 
 To change what a checkpoint holds, add a step to `_STEPS`, or for a learner's arrays to `_LEARNER_STEPS`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +25,12 @@ class Contents:
     """A checkpoint as it was read. A step changes it in place."""
 
     about: dict[str, Any]
+    manifest: dict[str, Any]
     policy: Arrays
     learner: Arrays
     """Empty if the reader has no use for it."""
-
-    @property
-    def manifest(self) -> dict[str, Any]:
-        manifest: dict[str, Any] = self.about["manifest"]
-        return manifest
+    file: Mapping[str, NDArray[Any]]
+    """Every array as it is stored, read when it is asked for."""
 
 
 def upgrade(contents: Contents) -> None:
@@ -42,7 +40,8 @@ def upgrade(contents: Contents) -> None:
 
 
 def _policy_gets_a_kind(old: Contents) -> None:
-    old.about["policy"] = TablePolicy.kind
+    unfitted = {"learner.curious_q", "learner.terms"} <= set(old.file) and not len(old.file["learner.terms"])
+    old.about["policy"] = "unfitted" if unfitted else TablePolicy.kind
     old.policy = TablePolicy(old.policy["actions"], old.policy["values"], old.about.pop("edges")).arrays()
 
 

@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
-from epochq.controller.policy import Arrays, Policy
+from epochq.controller.policy import Arrays, Policy, TablePolicy
 
 KINDS = {
     "table": "epochq.controller.policy:TablePolicy",
     "fitted": "epochq.controller.fitted.policy:FittedPolicy",
+    "unfitted": "epochq.store.policies:UnfittedTable",
 }
 """Each is imported only when a run has one."""
 
@@ -36,6 +37,12 @@ class OwnPolicy(Policy):
         return self._arrays
 
 
+class UnfittedTable(TablePolicy):
+    """Of a format 1 continuous learner before its first fit: a few ticks' updates, and no plan."""
+
+    learned = False
+
+
 def kind_of(policy: Policy) -> str:
     """A subclass of a known kind may act in its own way, so it is not stored as that kind."""
     known = policy.kind in KINDS and pkgutil.resolve_name(KINDS[policy.kind]) is type(policy)
@@ -43,7 +50,7 @@ def kind_of(policy: Policy) -> str:
 
 
 def restore(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Policy:
-    policy: Policy = (
-        OwnPolicy(arrays) if kind == _OWN else pkgutil.resolve_name(KINDS[kind]).from_arrays(arrays)
-    )
-    return policy
+    if kind == _OWN:
+        return OwnPolicy(arrays)
+    known: type[Policy] = pkgutil.resolve_name(KINDS[kind])
+    return known.from_arrays(arrays)

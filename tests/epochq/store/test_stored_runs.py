@@ -123,3 +123,13 @@ def test_a_crash_at_every_step_of_the_first_resume(out):
 def test_the_cap_covers_older_files_too(out):
     epochq.train(ROOM, 60, out=out, resume=True, settings={"log.max_mb": 0.004})
     assert 3000 < sum(path.stat().st_size for path in out.glob("ticks/*")) <= 4000
+
+
+def test_a_continuous_run_from_before_its_first_fit_has_learned_nothing(tmp_path):
+    """Format 1, after four ticks of the ball and beam, each of which changed the table."""
+    out = shutil.copytree(HERE / "unfitted", tmp_path / "run")
+    policy = epochq.open_run(out).policy
+    assert policy.actions.any() and not policy.learned
+    with pytest.raises(epochq.BadInput, match="learned nothing"):
+        export(out, tmp_path / "policy.h")
+    assert len(epochq.train("ballbeam", 2, out=out, resume=True).episodes) == 2
