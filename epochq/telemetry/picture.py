@@ -11,8 +11,10 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Spec
 from epochq.controller.policy import Policy, TablePolicy
 from epochq.controller.settings import suggest
-from epochq.slices import cell_edges, plane, thinned
+from epochq.slices import action_numbers, cells_of, plane
 from epochq.telemetry.messages import MAX_MAP_SIDE, Axis, Map
+
+_CELLS_WITHOUT_BINS = 24
 
 _Plane = tuple[NDArray[Any], dict[str, Any]]
 """The observation in each cell, top row first, and the fields that say what the cells mean."""
@@ -29,20 +31,13 @@ def chosen_axes(spec: Spec, names: Sequence[str] | None) -> list[int]:
     return [known.index(name) for name in names or ()]
 
 
-def nearest_actions(spec: Spec, commands: Floats) -> NDArray[np.intp]:
-    """For each row of actuator values, the number of the declared action that is most like it."""
-    declared = np.array(spec.action_values)
-    scale = np.ptp(declared, axis=0).clip(1e-12)
-    return np.array([np.linalg.norm((declared - row) / scale, axis=1).argmin() for row in commands])
-
-
 def picture(spec: Spec, policy: Policy, axes: Sequence[int], recent: Floats, episode: int) -> Map:
     """The `recent` rows of readings fix the sensors that are on neither axis."""
     grid, legend = _slice(spec, policy, axes, recent) if spec.sensors else _states(spec)
     rows, columns = grid.shape[:2]
     cells = grid.reshape(rows * columns, *grid.shape[2:])
     actions, values = policy.survey(cells if spec.sensors else cells[cells < spec.states])
-    actions = nearest_actions(spec, actions) if actions.ndim > 1 else actions
+    actions = action_numbers(actions, spec.action_values)
     if isinstance(policy, TablePolicy):  # another kind may act well and have no values
         actions = np.where(np.isnan(values), -1, actions)
     blanks = len(cells) - len(values)
@@ -65,13 +60,14 @@ def _states(spec: Spec) -> _Plane:
 def _slice(spec: Spec, policy: Policy, axes: Sequence[int], recent: Floats) -> _Plane:
     recent = np.sort(recent, axis=0) if len(recent) else np.zeros((1, len(spec.sensors)))
     usual = recent[len(recent) // 2]
-    edges = cell_edges(policy, recent)
-    axes = axes or sorted(sorted(range(len(edges)), key=lambda axis: len(edges[axis]))[-2:])
-    held = [axis for axis in range(len(edges)) if axis not in axes]
-    legend: dict[str, Any] = {"held": {spec.sensors[axis].name: float(usual[axis]) for axis in held}}
+    cells = cells_of(policy, spec.sensors, recent, _CELLS_WITHOUT_BINS)
+    finest_last = sorted(range(len(cells)), key=lambda axis: (cells[axis].are_bins, len(cells[axis].edges)))
+    axes = axes or sorted(finest_last[-2:])
+    held = {sensor.name: float(usual[axis]) for axis, sensor in enumerate(spec.sensors) if axis not in axes}
+    legend: dict[str, Any] = {"held": held}
     sweeps = {}
     for name, order, axis in zip("xy", (1, -1), axes, strict=False):
-        shown, readings = thinned(edges[axis], MAX_MAP_SIDE)
-        legend[name] = Axis(spec.sensors[axis].name, list(shown), spec.sensors[axis].unit)
-        sweeps[axis] = readings[::order]
+        shown = cells[axis].thinned(MAX_MAP_SIDE)
+        legend[name] = Axis(spec.sensors[axis].name, list(shown.edges), spec.sensors[axis].unit)
+        sweeps[axis] = shown.centres[::order]
     return plane(usual, sweeps), legend

@@ -9,10 +9,10 @@ from itertools import islice
 from epochq.controller.observer import RunView
 from epochq.controller.plant import readings_of
 from epochq.controller.ticks import BY_VALUE, NO_ACTION
+from epochq.slices import action_numbers
 from epochq.telemetry import messages
 from epochq.telemetry.curve import LearningCurve
 from epochq.telemetry.messages import Episode, Health, Message, Named, Sample, State, Status, Sweep, Timing
-from epochq.telemetry.picture import nearest_actions
 from epochq.telemetry.topics import HEARTBEAT_S
 
 Ending = tuple[State, str]
@@ -121,7 +121,7 @@ class Reporter:
             row = dict(zip(self._fields, rows.item(len(rows) * part // count - 1), strict=True))
             action, when = row["action"], row["time"]
             if action == BY_VALUE:
-                action = int(nearest_actions(self._run.spec, row["command"][None])[0])
+                action = int(action_numbers(row["command"][None], self._run.spec.action_values)[0])
             if not self._run.realtime:
                 when = time.time() - elapsed_s * (1 - part / count)
             readings = dict(zip(self._names, row["readings"].tolist(), strict=False))

@@ -65,6 +65,27 @@ def test_a_table_of_bins_shows_the_sensors_that_decide(tmp_path):
     assert policy.collections[0].get_array().tolist() == [[0, 1], [0, 0]]
 
 
+def test_a_controller_is_drawn_in_the_bins_that_are_set_or_else_within_the_range(tmp_path):
+    class Drift(epochq.Simulation):
+        sensors = (epochq.Sensor("x", -1, 1, limits=(-1, 1)), epochq.Sensor("speed", -2, 2, bins=4))
+        spec = epochq.Spec(sensors=sensors, actions=2, action_values=((-1.0,), (1.0,)), max_steps=100)
+
+        def start(self):
+            self.x, self.speed = 0.9, 0.0
+            return [self.x, self.speed]
+
+        def step(self, action):
+            self.speed += 0.1 * (2 * action - 1)
+            self.x += 0.02 * self.speed
+            return epochq.Step([self.x, self.speed], -(self.x**2))
+
+    epochq.train(Drift(), 2, out=tmp_path)
+    corners = panels(tmp_path)["Policy"].collections[0].get_coordinates()
+    assert corners[:, 0, 1].tolist() == [-2, -1, 0, 1, 2]
+    reach = max(1, abs(epochq.open_run(tmp_path).ticks()["readings"][:, 0]).max())
+    assert corners.shape[1] > 50 and abs(corners[0, :, 0]).max() <= reach + 1e-9
+
+
 def test_a_real_time_run_shows_its_period_error(tmp_path):
     result = epochq.train(Counter(100), 2, realtime=True, out=tmp_path)
     survey = Survey(epochq.open_run(tmp_path))

@@ -122,6 +122,8 @@ def test_a_listed_kind_is_stored_drawn_and_given_to_its_own_writer(tmp_path, mon
     assert [policy(reading(1.0)), policy(reading(0.0))] == [(-0.5,), (-0.25,)]
     drawn = panels(tmp_path / "run")["Policy"]
     assert (drawn.get_xlabel(), drawn.get_ylabel()) == ("s4", "s11")
+    export(tmp_path / "run", tmp_path / "mine.npz")  # 16 sensors make too large a table
+    assert [name for name in np.load(tmp_path / "mine.npz") if "policy" in name] == ["policy.gain"]
     export(tmp_path / "run", tmp_path / "mine.h")
     assert (tmp_path / "mine.h").read_text() == "MINE [0.5]"
 

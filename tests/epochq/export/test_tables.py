@@ -19,6 +19,7 @@ from epochq.commands.export import export
 from epochq.export import tables
 from epochq.store import ticklog
 from tests.cli import epochq as command
+from tests.parts import ROOT
 from tests.runs import Counter, contents
 
 READINGS = ["position", "velocity", "angle", "spin"]
@@ -71,6 +72,32 @@ def test_npz_holds_ticks_episodes_and_policy(tmp_path, run):
     assert arrays["episodes.outcome"].tolist() == [e.outcome for e in saved.episodes]
     assert (arrays["policy.actions"] == saved.policy.actions).all()
     assert tuple(arrays["edges.angle"]) == saved.policy.edges[2]
+
+
+@pytest.mark.parametrize("episodes", [0, 3])
+def test_npz_shows_a_controller_as_the_table_that_a_table_learner_would_have(tmp_path, episodes):
+    settings = {"task.sensors.position.bins": 4, "task.sensors.spin.edges": [-1, 0, 1], "loop.max_steps": 200}
+    policy = epochq.train("cartpole", episodes, settings=settings, out=tmp_path / "run").policy
+    table = epochq.train("cartpole", 0, settings=settings | {"learner.name": "q"}).policy
+    export(tmp_path / "run", tmp_path / "all.npz")
+    arrays = np.load(tmp_path / "all.npz")
+    assert tuple(tuple(arrays[f"edges.{name}"]) for name in READINGS) == table.edges
+    actions, values = arrays["policy.actions"], arrays["policy.values"]
+    assert (actions.dtype, actions.shape, values.shape) == (np.int32, table.actions.shape, table.values.shape)
+    velocity, angle = (np.mean(table.edges[axis][3:5]) for axis in (1, 2))
+    centres = np.array([[x, velocity, angle, spin] for x in (-1.8, 0.6) for spin in (-0.5, 0.5)])
+    states, (expected, worth) = [table.state(it) for it in centres], policy.survey(centres)
+    assert actions[states].tolist() == expected.tolist()
+    np.testing.assert_allclose(values[states], worth)
+    assert len(set(actions)) == (2 if episodes else 1)
+
+
+def test_npz_gives_actuator_values_as_the_nearest_actions(tmp_path):
+    epochq.train(ROOT / "benchmarks/rigs/heater.toml", 2, out=tmp_path / "run")
+    export(tmp_path / "run", tmp_path / "all.npz")
+    arrays, levels = np.load(tmp_path / "all.npz"), epochq.open_run(tmp_path / "run").manifest.action_values
+    cold, hot = arrays["policy.actions"][np.searchsorted(arrays["edges.temperature"], [30, 80])]
+    assert (levels[cold], levels[hot]) == ([1], [0])
 
 
 def test_mcap_holds_ticks_and_episodes(tmp_path, run):

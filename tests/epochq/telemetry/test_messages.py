@@ -165,6 +165,16 @@ def test_a_policy_that_is_no_table_is_drawn_by_its_nearest_actions():
     ]
 
 
+def test_a_policy_that_is_no_table_is_drawn_at_the_centres_of_the_bins_that_are_set():
+    class Echo(Policy):
+        def act(self, observation, applied=None, trusted=True):
+            return round(observation[0] + observation[1])
+
+    sensors = (Sensor("x", 0, 6, bins=3), Sensor("y", 0, 100, edges=(20,)), Sensor("z"))
+    drawn = picture(Spec(actions=99, sensors=sensors), Echo(), [], np.ones((1, 3)), 1)
+    assert (drawn.x.edges, drawn.y.edges, drawn.actions) == ([2, 4], [20], [61, 63, 65, 11, 13, 15])
+
+
 def test_an_unknown_axis_is_refused():
     with pytest.raises(BadInput, match="did you mean angle"):
         chosen_axes(Spec(actions=1, sensors=(Sensor("x"), Sensor("angle"))), ["x", "angel"])
