@@ -19,6 +19,7 @@ from epochq.controller.fitted.plan import Plan, Request, check_size, compile_ker
 from epochq.controller.fitted.policy import FittedPolicy
 from epochq.controller.fitted.records import flatten, unflatten
 from epochq.controller.fitted.samples import thinned
+from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.tick import Controller
 from epochq.controller.learner import Frozen, Learner, Outcome
 from epochq.controller.plant import Action, Observation, Spec, actuators_of
@@ -185,12 +186,7 @@ class FittedLearner(Learner):
         if saved["samples"].dtype != self._samples.dtype:
             raise ValueError("the saved samples do not fit this plant")
         progress, stakes = unflatten(Progress, saved, "progress."), unflatten(Stakes, saved, "stakes.")
-        best, explorer = (
-            FittedPolicy(unflatten(Controller, saved, name).checked()).compiled()
-            if f"{name}echo" in saved
-            else None
-            for name in ("best.", "explorer.")
-        )
+        best, explorer = (self._restored(saved, name) for name in ("best.", "explorer."))
         inherited = None
         if "predictor.terms" in saved:
             table = TablePolicy.from_arrays(
@@ -213,6 +209,16 @@ class FittedLearner(Learner):
             old.episode, old.episode + 1, due=True, streak=min(old.streak, 1), echo=old.echo
         )
         self._follow(self._best, None)
+
+    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str) -> FittedPolicy | None:
+        if f"{prefix}echo" not in saved:
+            return None
+        # The actuators are this run's. A run that had declared levels may go on with smooth values.
+        controller = unflatten(Controller, saved, prefix)._replace(commands=Commands.of(self.spec))
+        policy = FittedPolicy(controller.checked())
+        if policy.sensors != len(self.spec.sensors):
+            raise ValueError("the saved controller does not fit this plant")
+        return policy.compiled()
 
     def _note(self, **changes: Any) -> None:
         self._progress = self._progress._replace(**changes)

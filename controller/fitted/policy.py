@@ -26,13 +26,13 @@ class FittedPolicy(Policy):
 
     def __init__(self, controller: Controller) -> None:
         self.controller, model = controller, controller.model
-        self._sensors = len(model.values) + int((model.channels.sine >= 0).sum())
+        self.sensors = len(model.values) + int((model.channels.sine >= 0).sum())
         self._memory, self._smooth = Memory.of(model), controller.commands.smooth
-        self._port = np.zeros(self._sensors + model.layout.actuators)
+        self._port = np.zeros(self.sensors + model.layout.actuators)
         port, values = self._port.data.cast("B"), struct.Struct(f"{model.layout.actuators}d")
-        self._read = functools.partial(struct.Struct(f"{self._sensors}d").pack_into, port, 0)
-        self._report = functools.partial(values.pack_into, port, 8 * self._sensors)
-        self._values = functools.partial(values.unpack_from, port, 8 * self._sensors)
+        self._read = functools.partial(struct.Struct(f"{self.sensors}d").pack_into, port, 0)
+        self._report = functools.partial(values.pack_into, port, 8 * self.sensors)
+        self._values = functools.partial(values.unpack_from, port, 8 * self.sensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy gets a memory of its own."""
@@ -49,7 +49,7 @@ class FittedPolicy(Policy):
                 applied = BY_VALUE
             level = self._tick(NO_ACTION if applied is None else applied, trusted)
         if level == _NOT_A_NUMBER:
-            raise BadInput(f"the policy needs {self._sensors} readings and no NaN, not {observation}")
+            raise BadInput(f"the policy needs {self.sensors} readings and no NaN, not {observation}")
         return self._values() if self._smooth else level
 
     def reset(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from epochq.controller.fitted.signals import Ints
+from epochq.controller.plant import Floats
 from epochq.controller.policy import Arrays
 
 R = TypeVar("R")
@@ -27,6 +29,8 @@ def unflatten(kind: type[R], arrays: Mapping[str, NDArray[Any]], prefix: str = "
             fields[name] = unflatten(hint, arrays, f"{prefix}{name}.")
         else:
             array = arrays[prefix + name]
+            if hint == Floats or hint == Ints:
+                array = array.astype(np.float64 if hint == Floats else np.int64, casting="equiv")
             fields[name] = (
                 hint(array.item()) if hint in (bool, int, float, str) else np.array(array, order="C")
             )

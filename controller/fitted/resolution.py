@@ -98,9 +98,9 @@ class Resolution:
         sensor, centre, width = self._sensors[axis], self._centre[axis], self._widths[axis]
         if self.periods[axis]:
             nodes = np.sort((nodes - self._low[axis]) % self.periods[axis] + self._low[axis])
-        if len(nodes) > 1 and width < np.interp(centre, nodes, np.gradient(nodes)):
+        if len(nodes) > 1 and 2 * width < np.interp(centre, nodes, np.gradient(nodes)):
             inner = centre + width * np.array([-1.5, -0.5, 0.5, 1.5])
-            nodes = np.union1d(nodes[np.abs(nodes - centre) > 2 * width], inner)
+            nodes = np.union1d(nodes, inner[np.abs(inner[:, None] - nodes).min(axis=1) > width / 4])
         if self.periods[axis]:
             return nodes
         span = self._high[axis] - self._low[axis]

@@ -103,7 +103,7 @@ class Series:
         return found
 
     def midway(self, orders: Ints) -> Floats:
-        """`Model.midway`. A force that turns with an angle acts, on average, as it does in the middle of a tick.
+        """`Model.midway`. A force that turns with an angle acts on average as in the middle of a tick.
 
         A hidden speed needs no such lead, since a second difference is centred already.
         """

@@ -49,8 +49,13 @@ def sweep(
     start, end = model.states(np.zeros((2, len(model.values))), levels[0])
     _link(model, levels, grid, stride, rewards, going_on, start, end, simplex, corners, shares, gains)
     values = np.zeros(count, np.float32)
-    if guess:
-        _sample(guess, grid, start, simplex, values)
+    _sample(
+        guess or Table(Grid.of([], np.zeros(0)), np.zeros((1, 1), np.float32), 1, 0),
+        grid,
+        start,
+        simplex,
+        values,
+    )
     for number in range(int(np.clip(_MOST_CORNERS / corners.size, 30, _MOST_PASSES))):
         make_way()
         if _back_up(number % 2 == 1, corners, shares, gains, values) <= _SETTLED * np.ptp(values):

@@ -31,8 +31,8 @@ class Factor(NamedTuple):
 
 Term = tuple[Factor, ...]
 
-_FACTOR = np.dtype([("input", "i8"), ("offset", "f8"), ("slope", "f8"), ("low", "f8"), ("high", "f8")])
-_PRODUCT = np.dtype([("coefficient", "f8"), ("output", "u2"), ("factors", "u2", (DEGREE,))], align=True)
+FACTOR = np.dtype([("input", "i8"), ("offset", "f8"), ("slope", "f8"), ("low", "f8"), ("high", "f8")])
+PRODUCT = np.dtype([("coefficient", "f8"), ("output", "u2"), ("factors", "u2", (DEGREE,))], align=True)
 
 
 class Terms(NamedTuple):
@@ -50,7 +50,7 @@ class Terms(NamedTuple):
             for term, coefficient in zip(terms, coefficients, strict=True):
                 factors = [places.setdefault(factor, inputs + len(places)) for factor in term]
                 products.append((coefficient, output, factors + [0] * (DEGREE - len(term))))
-        return cls(inputs, np.array(list(map(tuple, places)), _FACTOR), np.array(products, _PRODUCT))
+        return cls(inputs, np.array(list(map(tuple, places)), FACTOR), np.array(products, PRODUCT))
 
     def on(self, inputs: Floats, outputs: int) -> Floats:
         """A row of outputs for each row of inputs."""

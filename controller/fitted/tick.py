@@ -10,6 +10,7 @@ from epochq.controller.fitted.model import Layout, Model, advance, remember
 from epochq.controller.fitted.regulator import Regulator, best_command, best_level, cost_to_go, deviate
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.table import MOST_AXES, Simplex, Table, best_move
+from epochq.controller.fitted.terms import FACTOR, PRODUCT
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
@@ -47,6 +48,7 @@ class Controller(NamedTuple):
             regulator.reach != math.inf,
         )
         shapes = [
+            *((part, (part.size,)) for part in (model.first, terms.factors, terms.products)),
             *((part, (channels,)) for part in (*model.channels, estimator.jumps)),
             *((part, (actuators,)) for part in commands[1:-1]),
             (commands.levels, (max(len(commands.levels), 1), actuators)),
@@ -75,6 +77,7 @@ class Controller(NamedTuple):
             layout != Layout.of(orders, actuators)
             or model.first[0] != 1
             or depth % 1
+            or (worth.dtype, terms.factors.dtype, terms.products.dtype) != (np.float32, FACTOR, PRODUCT)
             or len(grid.counts) > MOST_AXES
             or any(part.shape != shape for part, shape in shapes)
             or not all(np.all((low <= part) & (part < high)) for part, low, high in bounds)
