@@ -5,12 +5,15 @@ Such a run follows it until it is next planned for, and `--frozen` follows it fo
 
 import math
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from epochq.controller.fitted.records import flatten, unflatten
 from epochq.controller.plant import Action, Floats, Observation
-from epochq.controller.policy import Policy, TablePolicy
+from epochq.controller.policy import Arrays, Policy, TablePolicy
 
 _UNKNOWN = -1  # an action from before the episode, which has the last row of the features
 _HISTORY = 10
@@ -43,6 +46,13 @@ class InheritedPolicy(Policy):
     def __init__(self, table: TablePolicy, predictor: Predictor) -> None:
         self.table, self.predictor = table, predictor
         self.reset()
+
+    def arrays(self) -> Arrays:
+        return self.table.arrays() | flatten(self.predictor, "predictor.")
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        return cls(TablePolicy.from_arrays(arrays), unflatten(Predictor, arrays, "predictor."))
 
     def reset(self) -> None:
         self._sent, self._applied = (deque([_UNKNOWN] * _HISTORY, _HISTORY) for _ in range(2))

@@ -1,11 +1,10 @@
-"""Decides what drives each episode, and when to plan again. The planning itself is in plan.py."""
+"""Joins the loop to the planning: keeps the samples, asks for plans, and has the newest one drive."""
 
 import functools
 import logging
 import math
-import random
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +12,14 @@ from pydantic import Field
 from threadpoolctl import ThreadpoolController
 
 from epochq.controller.fitted.background import Job
-from epochq.controller.fitted.inherited import InheritedPolicy, Predictor
+from epochq.controller.fitted.excitation import Excitation
+from epochq.controller.fitted.inherited import InheritedPolicy
 from epochq.controller.fitted.objective import Stakes
 from epochq.controller.fitted.plan import Plan, Request, check_size, compile_kernels, make_plan
 from epochq.controller.fitted.policy import FittedPolicy
+from epochq.controller.fitted.progress import Progress
 from epochq.controller.fitted.records import flatten, unflatten
-from epochq.controller.fitted.samples import thinned
+from epochq.controller.fitted.samples import echo_in, thinned
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.tick import Controller
 from epochq.controller.learner import Frozen, Learner, Outcome
@@ -29,11 +30,9 @@ from epochq.controller.ticks import Ticks, tick_dtype
 
 log = logging.getLogger("epochq")
 
-_MOST_ECHO = 30
-_FEWEST_SAMPLES = 6
-_EAGER_SETBACKS = 6  # after more than these, plan again only when there is a good deal of news
-_SETTLED_STREAK = 3
-_SHAKE, _SHAKE_TICKS, _LONGEST_HOLD = 0.3, 20, 16
+_BETA = 0.05
+_SHAKE = 0.3  # the share of random actions in an episode that explores without a table
+_POOR_ENOUGH_TO_SAY = 3
 
 
 class FittedOptions(Settings):
@@ -42,32 +41,7 @@ class FittedOptions(Settings):
     epsilon: float | None = Field(None, ge=0, le=1)
     """By default the learner explores when it has reason to."""
     beta: float | None = Field(None, ge=0, le=1)
-    """The tick's step size. By default 0.05."""
-
-
-class Progress(NamedTuple):
-    episode: int = 0
-    """The number of the newest episode in the store, which goes on from a borrowed run's."""
-    first_own: int = 0
-    """Earlier episodes are from another plant, or from this one before it changed."""
-    seen: int = 0
-    planned_at: int = 0
-    """What `seen` was when a plan was last asked for."""
-    due: bool = False
-    streak: int = 0
-    """Episodes in a row that did all that can be done."""
-    setbacks: int = 0
-    """Episodes in a row that did not."""
-    poor: int = 0
-    """Episodes in a row that did not even come near."""
-    failed: bool = False
-    suspect: bool = False
-    """What had worked has stopped working, so the plant may have changed."""
-    echo: int = 0
-    """How many ticks late the plant reports a command as applied."""
-    clipped: int = 0
-    trouble: str = ""
-    """The likeliest cause, should the plan not work."""
+    """The size of the tick's step."""
 
 
 class FittedLearner(Learner):
@@ -78,19 +52,15 @@ class FittedLearner(Learner):
         check_size(spec)
         compile_kernels()
         self._blas = ThreadpoolController()
-        self._gamma = 1 - 1 / max(200, 4 * spec.rate_hz) if options.gamma is None else options.gamma
         self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
         self._progress, self._stakes = Progress(), Stakes()
-        self._job: Job[Plan | None] | None = None
-        self._follow(None, None)
+        self._job: Job[Plan] | None = None
+        self._follow(None)
 
     def begin(self, observation: Observation) -> Action:
         if self._job:
             self._job.pause()
-        progress, epsilon = self._progress, self.options.epsilon
-        self._random, self._ticks = random.Random(f"{self.seed} {progress.episode}"), 0
-        shaking = self._driver is not self._explorer and self._is_stuck()
-        self._epsilon = (_SHAKE * shaking if epsilon is None else epsilon) if self._driver else 1.0
+        self._excitation = Excitation(self.spec, self.seed, self._progress.episode)
         if self._driver:
             self._driver.reset()
         return self.step(None, 0.0, observation, False, True)
@@ -99,68 +69,55 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
-            return self._excite()
+            return self._excitation.alone()
         best = self._driver.act(observation, action, learn)
-        return self._any_action() if self._epsilon and self._random.random() < self._epsilon else best
+        return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best
 
     def absorb(self, ticks: Ticks) -> None:
         self._episode = np.concatenate([thinned(self._episode)[:-1], ticks])
         low, high = np.transpose([(sensor.low, sensor.high) for sensor in self.spec.sensors])
-        readings = ticks["readings"][~ticks["terminated"]]
+        readings, progress = ticks["readings"][~ticks["terminated"]], self._progress
         self._note(
-            seen=self._progress.seen + len(ticks) - 1,
-            clipped=self._progress.clipped + int(np.sum((readings < low) | (readings > high))),
-            echo=_echo_in(ticks, self._progress.echo),
+            seen=progress.seen + len(ticks) - 1,
+            clipped=progress.clipped + int(np.sum((readings < low) | (readings > high))),
+            echo=echo_in(ticks, progress.echo),
         )
 
     def end_episode(self, outcome: Outcome) -> None:
-        ticks, self._episode, before = self._episode, self._episode[:0], self._progress
-        ticks["episode"] = before.episode + 1
+        ticks, self._episode = self._episode, self._episode[:0]
+        self._note(episode=self._progress.episode + 1)
+        ticks["episode"] = self._progress.episode
         self._samples = thinned(np.concatenate([self._samples, ticks]))
-        self._note(episode=before.episode + 1)
-        # A fault or an interruption says nothing of the controller.
-        if len(ticks) > 1 and outcome != "fault":
-            self._review(ticks)
-        now = self._progress
-        settled = now.streak >= _SETTLED_STREAK and self._only_holds()
-        news = (now.seen + 1) / (now.planned_at + 1)
-        if (
-            now.failed
-            or 0 < now.setbacks <= _EAGER_SETBACKS
-            or self._is_stuck()
-            or self._driver is not self._best
-        ):
-            if self._job:
-                self._job.abandon()
-            self._job = None
+        if len(ticks) > 1 and outcome != "fault":  # a fault says nothing of the controller
+            self._progress = self._progress.after(ticks, Stakes() if self._exploring else self._stakes)
+        controller = self._controller()
+        if self._exploring or self._progress.urgent:
+            self._abandon()
             self._note(due=True)
-        elif news >= (1.25 if now.setbacks else 2) and not settled:
+        elif self._progress.has_news(controller is not None and controller.regulator.reach == math.inf):
             self._note(due=True)
-        self._follow(self._best, self._explorer if outcome == "fault" else None)
+        self._follow(self._best)
 
     def sweep(self) -> bool:
         if self._job is None:
-            if not self._progress.due or np.count_nonzero(self._samples["step"]) < _FEWEST_SAMPLES:
+            if not (self._progress.due and len(self._samples)):
                 return False
-            self._job = Job(functools.partial(make_plan, self._request()), self._blas)
             self._note(planned_at=self._progress.seen)
+            self._job = Job(functools.partial(make_plan, self._request()), self._blas)
         if not self._job.advance():
             return True
-        plan, self._job = self._job.outcome.result(), None
-        self._note(due=False, suspect=False)
-        if plan:
-            self._take(plan)
+        done, self._job = self._job, None
+        self._take(done.outcome.result())
         return False
 
     def diagnosis(self) -> str | None:
-        progress = self._progress
-        learned = self._best is not None and self._best.learned
-        return progress.trouble or None if progress.poor >= 3 or (progress.poor and not learned) else None
+        hopeless = self._progress.poor >= (_POOR_ENOUGH_TO_SAY if self.policy().learned else 1)
+        return self._progress.trouble if hopeless and self._progress.trouble else None
 
     def policy(self) -> Policy:
-        if isinstance(self._best, FittedPolicy):
-            return FittedPolicy(self._best.controller)
-        if self._best:
+        if controller := self._controller():
+            return FittedPolicy(controller)
+        if isinstance(self._best, InheritedPolicy):
             return self._best.table
         return TablePolicy(np.zeros(1, np.int32), np.full(1, np.nan), ((),) * len(self.spec.sensors))
 
@@ -168,54 +125,40 @@ class FittedLearner(Learner):
         return Frozen(self, lambda: self._best or self.policy())
 
     def save(self) -> Arrays:
-        # An unfinished plan is still due, so it is made again.
-        arrays = {
-            "samples": self._samples.copy(),
-            **flatten(self._progress, "progress."),
-            **flatten(self._stakes, "stakes."),
-        }
+        """An unfinished plan is still due, so it is made again."""
+        arrays = flatten(self._progress, "progress.") | flatten(self._stakes, "stakes.")
         for name, policy in (("best", self._best), ("explorer", self._explorer)):
-            if isinstance(policy, FittedPolicy):
-                arrays |= flatten(policy.controller, f"{name}.")
-            elif policy:
-                arrays |= flatten(policy.predictor, "predictor.")
-                arrays |= {f"table.{key}": array for key, array in policy.table.arrays().items()}
-        return arrays
+            arrays |= {f"{name}.{key}": array for key, array in (policy.arrays() if policy else {}).items()}
+        return arrays | {"samples": self._samples.copy()}
 
     def load(self, saved: Mapping[str, NDArray[Any]]) -> None:
         if saved["samples"].dtype != self._samples.dtype:
             raise ValueError("the saved samples do not fit this plant")
         progress, stakes = unflatten(Progress, saved, "progress."), unflatten(Stakes, saved, "stakes.")
-        best, explorer = (self._restored(saved, name) for name in ("best.", "explorer."))
-        inherited = None
-        if "predictor.terms" in saved:
-            table = TablePolicy.from_arrays(
-                {key.removeprefix("table."): array for key, array in saved.items()}
-            )
-            inherited = InheritedPolicy(table, unflatten(Predictor, saved, "predictor."))
-        self._samples, self._progress, self._stakes, self._job = (
-            saved["samples"].copy(),
-            progress,
-            stakes,
-            None,
-        )
-        self._follow(best or inherited, explorer)
+        best, explorer = self._restored(saved, "best."), self._restored(saved, "explorer.")
+        self._abandon()
+        self._samples, self._progress, self._stakes = saved["samples"].copy(), progress, stakes
+        self._follow(best, explorer)
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        """The task may differ too, so the first reset plans."""
         self.load(saved)
         old = self._progress
-        # The task may differ too, so the first reset plans.
         self._progress = Progress(
-            old.episode, old.episode + 1, due=True, streak=min(old.streak, 1), echo=old.echo
+            old.episode, old.episode + 1, due=True, streak=int(not old.poor), echo=old.echo
         )
-        self._follow(self._best, None)
+        self._follow(self._best)
 
-    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str) -> FittedPolicy | None:
-        if f"{prefix}echo" not in saved:
+    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str) -> Policy | None:
+        arrays = {
+            name.removeprefix(prefix): array for name, array in saved.items() if name.startswith(prefix)
+        }
+        if not arrays:
             return None
-        # The actuators are this run's. A run that had declared levels may go on with smooth values.
-        controller = unflatten(Controller, saved, prefix)._replace(commands=Commands.of(self.spec))
-        policy = FittedPolicy(controller.checked())
+        if "predictor.terms" in arrays:
+            return InheritedPolicy.from_arrays(arrays)
+        # The actuators are this run's: one that had declared levels may go on with smooth values.
+        policy = FittedPolicy.from_arrays(arrays | flatten(Commands.of(self.spec), "commands."))
         if policy.sensors != len(self.spec.sensors):
             raise ValueError("the saved controller does not fit this plant")
         return policy.compiled()
@@ -223,96 +166,49 @@ class FittedLearner(Learner):
     def _note(self, **changes: Any) -> None:
         self._progress = self._progress._replace(**changes)
 
-    def _review(self, ticks: Ticks) -> None:
-        before, stakes, last = self._progress, self._stakes, ticks[-1]
-        late, ended = ticks["reward"][-(len(ticks) // 4 + 1) :].mean(), last["terminated"]
-        planned = (
-            self._driver is not None
-            and self._driver is not self._explorer
-            and not (self._epsilon and self.options.epsilon is None)
-        )
-        met = planned and bool(stakes.met(late, ended, last["reward"]))
-        near = planned and bool(stakes.met(late, ended, last["reward"], slack=0.5))
-        self._note(
-            streak=(before.streak + 1) * met,
-            setbacks=(before.setbacks + 1) * (not met),
-            poor=(before.poor + 1) * (not near),
-            failed=bool(ended) and not met,
-            suspect=not near and before.streak > 0,
-        )
+    def _controller(self) -> Controller | None:
+        return self._best.controller if isinstance(self._best, FittedPolicy) else None
 
-    def _is_stuck(self) -> bool:
-        """Exploring costs an episode, so each try waits twice as long. A failure is news in itself."""
-        progress = self._progress
-        return (
-            self.options.epsilon is None
-            and progress.poor >= (8 if progress.failed else 4)
-            and progress.poor.bit_count() == 1
-        )
-
-    def _only_holds(self) -> bool:
-        return isinstance(self._best, FittedPolicy) and self._best.controller.regulator.reach == math.inf
+    def _abandon(self) -> None:
+        if self._job:
+            self._job.abandon()
+        self._job = None
 
     def _request(self) -> Request:
-        progress, options = self._progress, self.options
-        proven = (
-            isinstance(self._best, FittedPolicy)
-            and progress.streak
-            and self._best.controller.echo == progress.echo
-        )
+        progress, options, controller = self._progress, self.options, self._controller()
         return Request(
             self.spec,
             self._samples,
-            self._gamma,
-            0.05 if options.beta is None else options.beta,
-            progress.echo,
-            progress.first_own,
-            progress.suspect,
-            progress.poor,
-            explore=False if options.epsilon is not None else self._is_stuck() or None,
-            incumbent=self._best.controller if proven and isinstance(self._best, FittedPolicy) else None,
+            progress,
+            gamma=1 - 1 / max(200, 4 * self.spec.rate_hz) if options.gamma is None else options.gamma,
+            beta=_BETA if options.beta is None else options.beta,
+            may_explore=options.epsilon is None,
+            incumbent=controller
+            if controller and progress.streak and controller.echo == progress.echo
+            else None,
         )
 
     def _take(self, plan: Plan) -> None:
-        if plan.first_kept:
+        self._note(due=False, suspect=False, first_own=plan.first_own, trouble=plan.trouble)
+        if plan.changed:
             log.warning("the plant no longer answers as it did, so it is learned afresh")
-            self._samples = self._samples[self._samples["episode"] >= plan.first_kept]
+            self._samples = self._samples[self._samples["episode"] >= plan.first_own]
             self._note(seen=len(self._samples), planned_at=len(self._samples))
-        self._stakes = plan.stakes
-        self._note(first_own=plan.first_own, trouble=plan.trouble)
-        self._follow(*(one and FittedPolicy(one).compiled() for one in (plan.controller, plan.explorer)))
+        if plan.controller or plan.changed:
+            self._stakes = plan.stakes
+            self._follow(*(one and FittedPolicy(one).compiled() for one in (plan.controller, plan.explorer)))
+        else:
+            self._follow(self._best)
 
-    def _follow(self, best: FittedPolicy | InheritedPolicy | None, explorer: FittedPolicy | None) -> None:
+    def _follow(self, best: Policy | None, explorer: Policy | None = None) -> None:
+        """Settle what drives the next episode. With no driver it is random."""
+        progress, epsilon = self._progress, self.options.epsilon
         self._best, self._explorer = best, explorer
         self._driver = explorer or (best if best and best.learned else None)
-        progress = self._progress
+        shaking = epsilon is None and progress.stuck and not explorer
+        self._epsilon = _SHAKE if shaking else epsilon
+        self._exploring = shaking or self._driver is None or explorer is not None
         self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
-        delay = best.controller.model.drive.mean_delay if isinstance(best, FittedPolicy) else 0
-        self.health.update(
-            clipped_readings=self._progress.clipped, delay_ticks=round(delay, 2), samples=len(self._samples)
-        )
-
-    def _excite(self) -> Action:
-        """Random actions. A plant that lasts is slow, so they are held for longer and longer."""
-        self._ticks += 1
-        if self._ticks == 1 or self._random.random() < max(
-            _SHAKE_TICKS / (_SHAKE_TICKS + self._ticks), 1 / _LONGEST_HOLD
-        ):
-            self._held = self._any_action()
-        return self._held
-
-    def _any_action(self) -> Action:
-        if self.spec.actuator_ranges:
-            return tuple(self._random.uniform(low, high) for low, high in self.spec.actuator_ranges)
-        return self._random.randrange(self.spec.actions)
-
-
-def _echo_in(ticks: Ticks, before: int) -> int:
-    """The lag at which the commands reported as applied best match those that were sent."""
-    names = ("command", "applied_command") if ticks["command"].size else ("action", "applied")
-    sent, applied = (ticks[name][:500].reshape(len(ticks[:500]), -1) for name in names)
-    lags = range(min(_MOST_ECHO, len(sent) // 2))
-    matches = [
-        np.all(applied[1 + lag :] == sent[: -1 - lag], axis=1).mean() + 1e-9 * (lag == before) for lag in lags
-    ]
-    return int(np.argmax(matches)) if matches else before
+        controller = self._controller()
+        delay = round(controller.model.drive.mean_delay, 2) if controller else progress.echo
+        self.health.update(clipped_readings=progress.clipped, delay_ticks=delay, samples=len(self._samples))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.fitted.background import make_way
+from epochq.controller.fitted.goal import Box, Goal, climb
 from epochq.controller.fitted.rules import LearnedRules
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Flags, Ints
@@ -14,28 +15,20 @@ from epochq.controller.plant import Floats
 _PROBES, _PROBES_FOR_A_NEEDLE = 1024, 65_536
 _MOST_LEVELS_TRIED = 9
 _ROWS_AT_ONCE = 2048  # the rules may be a user's Python function, called row by row
-_OFFSETS = np.geomspace(1e-4, 1, 50)
-_NEAR_BEST = 0.05  # as a share of the span of the rewards
-
-
-class Goal(NamedTuple):
-    centre: Floats
-    widths: Floats
-    """How far each channel can stray before much is lost. Infinite where it does not matter."""
-    aimed: Flags
-    """Which channels the reward itself depends on. The others only have limits."""
+_SEARCH, _FAR_SEARCH, _BLACK_BOX_SEARCH = 3.0, 100.0, 0.1
+"""How far beyond the samples a sensor with no range is probed, as a multiple of their span."""
+_MUCH = 0.25  # as a share of the span of the rewards
 
 
 class Stakes(NamedTuple):
     best: float = math.nan
+    """The best reward for a tick that does not end the episode. NaN while no goal is known."""
     worst: float = math.nan
-    """Of the rewards for a tick that does not end the episode."""
+    """The worst such reward that the plant has come by."""
     prize: float = -math.inf
     """The best final reward, if finishing beats carrying on for ever."""
 
-    def met(
-        self, late_rewards: Floats, ended: Flags, final_rewards: Floats, slack: float = _NEAR_BEST
-    ) -> Flags:
+    def met(self, late_rewards: Floats, ended: Flags, final_rewards: Floats, slack: float = 0.05) -> Flags:
         """Whether episodes did all that can be done, by their endings and their late mean rewards."""
         if math.isfinite(self.prize):
             return ended & (final_rewards >= self.prize - abs(self.prize) / 2)
@@ -45,53 +38,55 @@ class Stakes(NamedTuple):
 class Objective:
     def __init__(self, series: Series, gamma: float) -> None:
         self._series, self.gamma = series, gamma
-        self.declared = series.spec.judge is not None
-        self._learned = None if self.declared else LearnedRules(series)
-        self.low, self.high = self._ranges()
-        levels = series.commands.levels
-        tried = np.unique([*np.linspace(0, len(levels) - 1, _MOST_LEVELS_TRIED).astype(int), self._idle()])
-        seen = series.values[series.sound][-_PROBES // 2 :]
-        points = np.vstack([series.starts(), seen, self._scatter(_PROBES)])
-        verdicts = [self.judge(points, level) for level in tried]
-        rewards, ended = np.array([one[0] for one in verdicts]), np.array([one[1] for one in verdicts])
-        self.by_action = bool(np.ptp(rewards, axis=0).any() or (ended != ended[0]).any())
-        """Whether the action matters to the rules."""
-        self.level = int(tried[self._worth(rewards, ended).max(axis=1).argmax()]) if self.by_action else 0
-        rewards, ended = rewards[tried.tolist().index(self.level)], ended[tried.tolist().index(self.level)]
-        if self.declared and rewards.max() <= 0 and not np.ptp(rewards[~ended] if not ended.all() else 0):
-            points = np.vstack([points, self._scatter(_PROBES_FOR_A_NEEDLE)])
-            rewards, ended = self.judge(points, self.level)
-
+        self._learned = None if series.spec.judge else LearnedRules(series)
+        self.box = self._box(_BLACK_BOX_SEARCH if self._learned else _SEARCH)
+        starts, seen = series.starts(), series.values[series.sound][:: len(series.values) // _PROBES + 1]
+        points = np.vstack([starts, seen, _scatter(self.box, _PROBES)])
+        self.level, self.by_action = self._best_level(points)
+        """The action that pays best, and whether the rules mind the action at all."""
+        rewards, ended = self._ask(points, self.level)
         live = rewards[~ended] if not ended.all() else np.zeros(1)
-        self._worst, self._failure = float(live.min()), float(rewards[ended].min(initial=math.inf))
-        self.goal = self._goal(points, self._worth(rewards, ended))
-        (reward,), (over,) = self.judge(self.goal.centre[None], self.level)
-        best, final = max(live.max(), -math.inf if over else reward), rewards[ended].max(initial=-math.inf)
-        # A penalty that merely ends a run of costs is no prize.
-        prized = final > best / (1 - gamma) and final >= min(self._worst, 0.0) - 1e-6 * abs(self._worst)
-        self.stakes = Stakes(float(best), self._worst, float(final) if prized else -math.inf)
-        starts = self.judge(series.starts(), self.level)[0]
-        self.starts_well = bool(np.median(starts) >= best - (best - self._worst) / 4 - 1e-9 * abs(best))
-        self.flat = best - self._worst <= 1e-6 * abs(best)
-        bottom = min(self._worst / (1 - gamma), self._failure)
-        self.span = float(max(best / (1 - gamma), self.stakes.prize) - bottom) or 1.0
-        """Of the discounted returns."""
+        self.flat = bool(np.ptp(live) <= 1e-6 * abs(live.max()))
+        """Whether every tick that does not end the episode pays the same."""
+        failure = float(rewards[ended].min(initial=math.inf))
+        met = slice(len(starts) + len(seen))
+        worst = float(rewards[met][~ended[met]].min(initial=live.max()))
+        worst = worst if worst < live.max() else float(live.min())
+
+        first = float(np.median(rewards[: len(starts)]))
+        self.starts_well = first >= live.max() - _MUCH * (live.max() - worst) - 1e-9 * abs(first)
+        if (
+            self._learned
+            and self.starts_well
+            and failure < first / (1 - gamma)
+            and not self._prize(rewards, ended, live.max(), worst) > -math.inf
+        ):
+            self.goal = self._as_it_starts()
+        else:
+            self.goal = self._climbed(points, worst)
+
+        rewards, ended = self._ask(np.vstack([points, self.goal.centre]), self.level)
+        best = float(rewards[~ended].max(initial=worst))
+        self.stakes = Stakes(best, worst, self._prize(rewards, ended, best, worst))
+        self.finishing = math.isfinite(self.stakes.prize)
+        self.unknown = bool(self._learned and self.flat and best <= 0 and not self.finishing)
+        """Whether a black box has shown nothing worth having, unless merely lasting is the task."""
+        self.top = max(best / (1 - gamma), self.stakes.prize)
+        bottom = worst / (1 - gamma)
+        self.span = (
+            self.top - (min(bottom, failure) if self.top - bottom <= 1e-6 * abs(bottom) else bottom) or 1.0
+        )
+        """Of the discounted returns, below the `top`."""
 
     def judge(self, values: Floats, level: int) -> tuple[Floats, Flags]:
-        """The reward for arriving at each row of values by a declared action, and whether that is the end."""
-        series, parts = self._series, []
-        for start in range(0, len(values), _ROWS_AT_ONCE):
-            some = values[start : start + _ROWS_AT_ONCE]
-            if self._learned:
-                parts.append(self._learned(some, series.commands.levels[level]))
-            else:
-                assert series.spec.judge
-                readings = series.channels.readings(some, series.spec.sensors)
-                parts.append(series.spec.judge(readings, series.spec.command(level)))
-            make_way()
-        return np.concatenate([one[0] for one in parts], dtype=float), np.concatenate(
-            [one[1] for one in parts]
-        ) > 0
+        """The reward for arriving at each row of values by a declared action, and whether that is the end.
+
+        Rewards far below any that was met are cut off, or a remote risk would drown all else. A failure
+        stays the worst.
+        """
+        rewards, ended = self._ask(values, level)
+        least = np.where(ended, self.top - 4 * self.span, (self.top - 3 * self.span) * (1 - self.gamma))
+        return np.maximum(rewards, least), ended
 
     def judge_each(self, values: Floats, levels: Ints) -> tuple[Floats, Flags]:
         if not self.by_action:
@@ -101,77 +96,77 @@ class Objective:
             rewards[levels == level], ended[levels == level] = self.judge(values[levels == level], level)
         return rewards, ended
 
-    def _idle(self) -> int:
-        return int(self._series.commands.nearest(self._series.commands.off))
+    def _ask(self, values: Floats, level: int) -> tuple[Floats, Flags]:
+        spec, channels, commands = self._series.spec, self._series.channels, self._series.commands
+        rewards, ended = np.empty(len(values)), np.empty(len(values), bool)
+        for start in range(0, len(values), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            if self._learned:
+                rewards[rows], ended[rows] = self._learned(values[rows], commands.levels[level])
+            elif spec.judge:
+                readings = channels.readings(values[rows], spec.sensors)
+                rewards[rows], ended[rows] = spec.judge(readings, spec.command(level))
+            make_way()
+        return rewards, ended
 
-    def _worth(self, rewards: Floats, ended: Flags) -> Floats:
-        return np.where(ended, rewards, rewards / (1 - self.gamma))
+    def _worth(self, values: Floats, level: int) -> tuple[Floats, Flags]:
+        rewards, ended = self._ask(values, level)
+        return np.where(ended, rewards, rewards / (1 - self.gamma)), ended
 
-    def _ranges(self) -> tuple[Floats, Floats]:
+    def _best_level(self, points: Floats) -> tuple[int, bool]:
+        commands = self._series.commands
+        some = np.linspace(0, len(commands.levels) - 1, _MOST_LEVELS_TRIED).astype(int).tolist()
+        levels = sorted({*some, int(commands.nearest(commands.off))})
+        worth = np.array([self._worth(points, level)[0] for level in levels])
+        return levels[worth.max(axis=1).argmax()], bool(np.ptp(worth, axis=0).any())
+
+    def _prize(self, rewards: Floats, ended: Flags, best: float, worst: float) -> float:
+        final = float(rewards[ended].max(initial=-math.inf))
+        # A penalty that merely ends a run of costs is no prize.
+        prized = final > best / (1 - self.gamma) and final >= min(worst, 0.0) - 1e-6 * abs(worst)
+        return final if prized else -math.inf
+
+    def _box(self, reach: float) -> Box:
         """Where to look for the goal: all that a task declares, but only near a black box's samples."""
         least, most = self._series.extent()
-        margin = (most - least + (least == most) * (np.abs(most) + 1)) * (3.0 if self.declared else 0.1)
+        margin = reach * np.where(least < most, most - least, np.abs(most) + 1)
         low, high = np.array([(sensor.low, sensor.high) for sensor in self._series.sensors]).T
-        trusted = self.declared | (self._series.channels.period > 0)
+        wraps = self._series.channels.period > 0
+        trusted = wraps | (not self._learned)
         low = np.where(trusted & np.isfinite(low), low, np.maximum(low, np.minimum(least, high) - margin))
         high = np.where(trusted & np.isfinite(high), high, np.minimum(high, np.maximum(most, low) + margin))
-        return low, high
+        return Box(low, high, wraps)
 
-    def _scatter(self, count: int) -> Floats:
-        margin = 0.02 * (self.high - self.low)  # so that what a limit pays is seen too
-        return np.random.default_rng(0).uniform(self.low - margin, self.high + margin, (count, len(margin)))
+    def _as_it_starts(self) -> Goal:
+        """All that is known is that it starts well and falls, so every channel is held."""
+        start, (least, most) = self._series.starts().mean(axis=0), self._series.extent()
+        widths = np.where(least < most, np.maximum(most - start, start - least), math.inf)
+        return Goal(start, widths, np.zeros(len(start), bool))
 
-    def _goal(self, points: Floats, worth: Floats) -> Goal:
-        """Climb from the best point, one channel at a time, and see how far each can stray."""
-        series, spread = self._series, self.high - self.low
-        top, start = worth.max(), series.starts().mean(axis=0)
-        ties = np.flatnonzero(worth >= top - 1e-9 * abs(top))
-        centre = points[ties[(np.abs(points[ties] - start) / spread).sum(axis=1).argmin()]].copy()
-        drop = (top - self._worst / (1 - self.gamma)) / 4
-        if (
-            not self.declared
-            and self._failure < top
-            and np.median(worth[: len(series.starts())]) >= top - drop
-        ):
-            # All that is known is that it starts well and falls, so everything is held as it starts.
-            least, most = series.extent()
-            return Goal(
-                start, np.maximum(np.maximum(most - start, start - least), 1e-100), np.zeros(len(start), bool)
+    def _climbed(self, points: Floats, worst: float) -> Goal:
+        start, box, worth = self._series.starts().mean(axis=0), self.box, self._worth(points, self.level)[0]
+        far = box if self._learned else self._box(_FAR_SEARCH)
+        if not self._learned and self.flat and worth.max() <= 0:  # the goal may be too small to have been hit
+            points = np.vstack(
+                [_scatter(box, _PROBES_FOR_A_NEEDLE), _scatter(far, _PROBES_FOR_A_NEEDLE // 4)]
             )
-        widths, aimed = np.full(len(centre), math.inf), np.zeros(len(centre), bool)
-        offsets = np.concatenate([-_OFFSETS[::-1], [0], _OFFSETS])
-        for channel in [*range(len(centre))] * 3:
-            period, beyond = series.channels.period[channel], 1e-3 * spread[channel]
-            line = centre[channel] + offsets * spread[channel] / (2 if period else 1)
-            if not period:
-                evenly = np.linspace(self.low[channel], self.high[channel], 41)
-                line = np.union1d(np.clip(line, evenly[0] - beyond, evenly[-1] + beyond), evenly)
-            probes = np.where(np.arange(len(centre)) == channel, line[:, None], centre)
-            rewards, ended = self.judge(probes, self.level)
-            along = self._worth(rewards, ended)
-            peak = int(np.argmax(along + 1e-12 * abs(along.max()) * (line == centre[channel])))
-            if not np.ptp(along):
-                centre[channel] = start[channel]
-                continue
-            left, right = _edges(line, along >= along[peak] - 1e-9 * np.ptp(along), peak)
-            alike = along[ended == ended[peak]]
-            aimed[channel] = np.ptp(alike) > 0 or ended[peak]
-            if not aimed[channel] and (left == line[0] or right == line[-1]):  # one limit has no middle
-                centre[channel] = np.clip(start[channel], left, right)
-                widths[channel] = abs(centre[channel] - (right if left == line[0] else left)) or beyond
-                continue
-            centre[channel] = left / 2 + right / 2
-            fall = min(drop, (np.ptp(alike) or np.inf) / 2) if drop else np.ptp(along) / 2
-            left, right = _edges(line, along >= along[peak] - fall, peak)
-            widths[channel] = max(right / 2 - left / 2, 1e-4 * spread[channel]) * math.sqrt(drop / fall or 1)
-        return Goal(centre, widths, aimed)
+            worth = self._worth(points, self.level)[0]
+        ties = points[worth >= worth.max() - 1e-9 * abs(worth.max())]
+        guess = ties[(np.abs(ties - start) / (box.high - box.low)).sum(axis=1).argmin()]
+        much = _MUCH * max(worth.max() - worst / (1 - self.gamma), 0)
+        for searched in (far, box):  # a reward that rises for ever has no peak to find far away
+            goal = climb(lambda values: self._worth(values, self.level), searched, guess, start, much)
+            if np.all(
+                ((far.low < goal.centre) & (goal.centre < far.high))
+                | (far.high - far.low == box.high - box.low)
+            ):
+                break
+        room = np.where(goal.aimed & ~box.wraps, 2 * goal.widths, 0)
+        low, high = np.minimum(box.low, goal.centre - room), np.maximum(box.high, goal.centre + room)
+        self.box = Box(np.maximum(low, far.low), np.minimum(high, far.high), box.wraps)
+        return goal
 
 
-def _edges(line: Floats, inside: Flags, start: int) -> tuple[float, float]:
-    """The ends of the stretch around `start` that is `inside`."""
-    outside = np.flatnonzero(~inside)
-    left, right = (
-        outside[outside < start].max(initial=-1) + 1,
-        outside[outside > start].min(initial=len(line)) - 1,
-    )
-    return line[left], line[right]
+def _scatter(box: Box, count: int) -> Floats:
+    margin = 0.02 * (box.high - box.low)  # so that what a limit pays is seen too
+    return np.random.default_rng(0).uniform(box.low - margin, box.high + margin, (count, len(margin)))

@@ -1,8 +1,8 @@
 """One reset's work: from samples to a controller. It depends on nothing but its request.
 
-1. Fit the model, and find what the task wants.
-2. Tune a regulator in rehearsals. If it does all that can be done, that is the controller.
-3. Otherwise sweep a table for getting there, and see where the regulator should take over.
+1. Find what the task wants, fit a linear model around its goal, and tune a regulator.
+2. If that does not do all that can be done, fit a model that bends, and tune one for that.
+3. If that does not either, sweep a table for getting there, and see where a regulator should take over.
 """
 
 import functools
@@ -13,10 +13,12 @@ import numpy as np
 
 from epochq.controller.errors import BadInput
 from epochq.controller.fitted.design import Candidate, Designer, best_of
-from epochq.controller.fitted.identify import global_model, local_model
+from epochq.controller.fitted.identify import Surprise, global_model, local_model
 from epochq.controller.fitted.objective import Objective, Stakes
 from epochq.controller.fitted.policy import FittedPolicy
+from epochq.controller.fitted.progress import Progress
 from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.tabling import Tabler
 from epochq.controller.fitted.tick import Controller
 from epochq.controller.plant import Sensor, Spec, actuators_of
 from epochq.controller.ticks import Ticks, tick_dtype
@@ -27,112 +29,111 @@ TABLE_STATES, MOST_TABLE_CHANNELS = 4, 6
 MOST_MOVES = 4_000_000
 """Nodes times actions, where the user sets the bins. The sweep holds up to 70 bytes for each."""
 
-_GOOD_ENOUGH = 0.7  # the share of rehearsals that a regulator has to succeed in, to need no table
+_FEWEST_ROWS = 5
+_GOOD_ENOUGH = 0.7  # the share of its rehearsals that a controller has to succeed in
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
-_INCUMBENCY = 0.01
+_INCUMBENCY = 0.01  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
 
 class Request(NamedTuple):
     spec: Spec
     samples: Ticks
+    progress: Progress
     gamma: float
     beta: float
-    echo: int = 0
-    first_own: int = 0
-    suspect: bool = False
-    """Whether to check that the newest episode came from the same plant as the others."""
-    poor: int = 0
-    """The episodes in a row that did not come near the goal."""
-    explore: bool | None = None
-    """Whether to make a controller for exploring too. None: only if no goal is known."""
+    may_explore: bool = True
     incumbent: Controller | None = None
     """One that has worked. It stays unless another does clearly better."""
 
 
 class Plan(NamedTuple):
     controller: Controller | None = None
+    """None if the samples allow none."""
     explorer: Controller | None = None
+    """To drive the next episode in its place."""
     stakes: Stakes = Stakes()
-    trouble: str = "there are too few samples to fit a model"
+    trouble: str = "the episodes are too short to fit a model to"
+    """The likeliest cause, should it not work."""
     first_own: int = 0
-    first_kept: int = 0
-    """If not 0 the plant has changed, and episodes before this one are worthless."""
+    changed: bool = False
+    """Whether the episodes before `first_own` are worthless."""
 
 
-def make_plan(request: Request) -> Plan | None:
-    """None if the samples allow no plan, and the last one is as good as any."""
-    first_own, first_kept, samples = request.first_own, 0, request.samples
-    newest = samples["episode"] == samples["episode"][-1]
+def make_plan(request: Request) -> Plan:
+    progress, samples, changed = request.progress, request.samples, False
+    first_own = progress.first_own
     with np.errstate(all="ignore"):  # a poor model may run away, and is then judged accordingly
         try:
-            if (
-                request.suspect
-                and len((old := Series(request.spec, samples[~newest], request.echo)).rows(1)) > 3
-            ):
-                new = Series(request.spec, samples[newest], request.echo, channels=old.channels)
-                surprise = global_model(old, MOST_STATES).surprise(new)
-                if surprise.variances > _DRIFTED:
-                    first_own = int(samples["episode"][-1])
-                    if surprise.share > _CHANGED:
-                        first_kept, samples = first_own, samples[newest]
-            series = Series(request.spec, samples, request.echo, first_own)
-            plan = _plan(request, series) if len(series.rows(1)) > 3 else Plan()
+            if progress.suspect and (surprise := _surprise(request)).variances > _DRIFTED:
+                first_own, changed = progress.episode, surprise.share > _CHANGED
+                samples = samples[samples["episode"] >= first_own * changed]
+            series = Series(request.spec, samples, progress.echo, first_own)
+            plan = _plan(request, series) if len(series.rows(1)) >= _FEWEST_ROWS else Plan()
         except np.linalg.LinAlgError:
-            plan = Plan()
-    return (
-        plan._replace(first_own=first_own, first_kept=first_kept) if plan.controller or first_kept else None
-    )
+            plan = Plan(trouble="no model fits the samples; a sensor may be broken")
+    return plan._replace(first_own=first_own, changed=changed)
+
+
+def _surprise(request: Request) -> Surprise:
+    """How unlike the others the newest episode is."""
+    newest = request.samples["episode"] == request.progress.episode
+    if min(newest.sum(), (~newest).sum()) >= _FEWEST_ROWS:
+        old = Series(request.spec, request.samples[~newest], request.progress.echo)
+        if len(old.rows(1)) >= _FEWEST_ROWS:
+            new = Series(request.spec, request.samples[newest], request.progress.echo, channels=old.channels)
+            return global_model(old, MOST_STATES).surprise(new)
+    return Surprise(0.0, 0.0)
 
 
 def _plan(request: Request, series: Series) -> Plan:
-    objective, explorer = Objective(series, request.gamma), None
+    objective, progress = Objective(series, request.gamma), request.progress
     designer = Designer(
         series, objective, local_model(series, MOST_STATES, objective.goal.centre), request.beta
     )
-    best = designer.regulated()
-    finishing = math.isfinite(objective.stakes.prize)
-    balancing = objective.starts_well and not finishing and designer.precarious()
-    blind = (
-        not objective.declared
-        and objective.flat
-        and objective.stakes.best <= 0
-        and not (finishing or balancing)
-    )
-    exploring = blind if request.explore is None else request.explore
-    short = not balancing and (best.verdict.success < _GOOD_ENOUGH or request.poor >= _PATIENCE)
-    if finishing or short or exploring:
-        tabling = len(series.sensors) <= MOST_TABLE_CHANNELS
-        local, held = designer, best
-        designer = Designer(
-            series, objective, global_model(series, TABLE_STATES if tabling else MOST_STATES), request.beta
-        )
-        best = designer.regulated()
-        if tabling and exploring:
-            explorer = designer.exploring()
-        # The local model may know of hidden states that a table has no room for.
-        richer = not finishing and local.found.model.layout.drive - 1 > max(TABLE_STATES, len(series.sensors))
-        best = best_of(
-            [best, held if richer and request.poor < _PATIENCE else designer.tried(held.controller)]
-        )
-        if tabling and not blind and (finishing or best.verdict.success < _GOOD_ENOUGH):
-            tabled = designer.tabled()
+    best, explorer = designer.regulated(), None
+    # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
+    balancing = objective.starts_well and not objective.finishing and designer.precarious()
+    blind = objective.unknown and not balancing
+    exploring = request.may_explore and (blind or progress.stuck)
+    doubted = progress.poor >= _PATIENCE
+    if exploring or objective.finishing or (not balancing and (doubted or _falls_short(best))):
+        room = max(TABLE_STATES, len(series.sensors)) if len(series.sensors) <= MOST_TABLE_CHANNELS else 0
+        # A local model that knows of more states than a table has room for is the better judge.
+        trusted = designer.found.model.layout.drive - 1 > room > 0 and not (doubted or objective.finishing)
+        designer = Designer(series, objective, global_model(series, room or MOST_STATES), request.beta)
+        best = best_of([designer.regulated(), best if trusted else designer.tried(best.controller)])
+        if room and exploring:
+            explorer = Tabler(designer).exploring()
+        if room and not blind and (objective.finishing or _falls_short(best)):
+            tabled = Tabler(designer).tabled()
             bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
             best = tabled if bolder else best_of([best, tabled])
-    incumbent = request.incumbent
-    if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
-        kept = designer.tried(incumbent, _INCUMBENCY)
-        # A model in which the controller that works fails is no judge of another.
-        doubtful = series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
-        best = kept if doubtful else best_of([kept, best])
-    trouble = "no reward has shown yet what the goal is" if blind else _trouble(series, designer, best)
-    return Plan(best.controller, explorer, Stakes() if blind else objective.stakes, trouble)
+    if blind:
+        return Plan(
+            designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
+        )
+    best = _unless_incumbent(request.incumbent, designer, best)
+    return Plan(best.controller, explorer, objective.stakes, _trouble(designer, best))
 
 
-def _trouble(series: Series, designer: Designer, best: Candidate) -> str:
-    found, names = designer.found, actuators_of(series.spec)
+def _falls_short(candidate: Candidate) -> bool:
+    return candidate.verdict.success < _GOOD_ENOUGH
+
+
+def _unless_incumbent(incumbent: Controller | None, designer: Designer, best: Candidate) -> Candidate:
+    if not incumbent or not all(map(np.array_equal, incumbent.model.channels, designer.series.channels)):
+        return best
+    kept = designer.tried(incumbent, _INCUMBENCY)
+    # A model in which the controller that works fails is no judge of another.
+    doubtful = designer.series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
+    return kept if doubtful else best_of([kept, best])
+
+
+def _trouble(designer: Designer, best: Candidate) -> str:
+    series, found, names = designer.series, designer.found, actuators_of(designer.series.spec)
     idle = np.flatnonzero(~found.model.acting() & (np.ptp(series.commands.levels, axis=0) > 0)).tolist()
-    if len(idle) == found.model.layout.actuators or (len(idle) and names):
+    if len(idle) == found.model.layout.actuators or (idle and names):
         which = ", ".join(names[index] for index in idle) if names else "the action"
         return f"{which} has no effect on any sensor; check the wiring and the power"
     worst = int(found.unexplained.argmax())
@@ -147,10 +148,11 @@ def _trouble(series: Series, designer: Designer, best: Candidate) -> str:
 
 
 def check_size(spec: Spec) -> None:
-    bins = [len(sensor.edges) + 1 if sensor.edges else sensor.bins for sensor in spec.sensors]
-    if (states := math.prod(filter(None, bins))) * spec.actions > MOST_MOVES:
+    given = (len(sensor.edges) + 1 if sensor.edges else sensor.bins for sensor in spec.sensors)
+    bins = [count for count in given if count]
+    if math.prod(bins) * spec.actions > MOST_MOVES:
         raise BadInput(
-            f"the table would have {states:,} states ({' x '.join(map(str, filter(None, bins)))}) x "
+            f"the table would have {math.prod(bins):,} states ({' x '.join(map(str, bins))}) x "
             f"{spec.actions:,} actions, past the sweep's limit of {MOST_MOVES:,} entries; "
             "use fewer bins, sensors or actions"
         )
@@ -159,15 +161,15 @@ def check_size(spec: Spec) -> None:
 @functools.cache
 def compile_kernels() -> None:
     """Plan for a tiny made-up plant, which passes through every kernel."""
-    sensor, samples = Sensor("x", 0.0, 12.0, bins=2), np.zeros(12, tick_dtype(1, 0))
     spec = Spec(
         actions=2,
-        sensors=(sensor,),
+        sensors=(Sensor("x", 0.0, 12.0, bins=2),),
         max_steps=2,
         judge=lambda x, _: ((x[:, 0] > 9).astype(float), x[:, 0] > 9),
     )
+    samples = np.zeros(12, tick_dtype(1, 0))
     samples["step"], samples["applied"], samples["trusted"] = range(12), np.arange(12) % 3 > 0, True
     samples["readings"][:, 0] = samples["applied"].cumsum()
-    plan = make_plan(Request(spec, samples, 0.5, 0.05))
-    assert plan and plan.controller
-    FittedPolicy(plan.controller).compiled()
+    controller = make_plan(Request(spec, samples, Progress(), 0.5, 0.05)).controller
+    assert controller
+    FittedPolicy(controller).compiled()

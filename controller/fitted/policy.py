@@ -62,7 +62,11 @@ class FittedPolicy(Policy):
 
     @property
     def learned(self) -> bool:
-        return bool(self.controller.model.acting().any())
+        controller = self.controller
+        return bool(
+            controller.model.acting().any()
+            and (controller.regulator.cost.any() or controller.table.worth.size)
+        )
 
     def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
         twin, actions, values = type(self)(self.controller), [], []

@@ -29,7 +29,7 @@ def unflatten(kind: type[R], arrays: Mapping[str, NDArray[Any]], prefix: str = "
             fields[name] = unflatten(hint, arrays, f"{prefix}{name}.")
         else:
             array = arrays[prefix + name]
-            if hint == Floats or hint == Ints:
+            if hint in (Floats, Ints):
                 array = array.astype(np.float64 if hint == Floats else np.int64, casting="equiv")
             fields[name] = (
                 hint(array.item()) if hint in (bool, int, float, str) else np.array(array, order="C")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from epochq.controller.fitted.goal import Goal
 from epochq.controller.fitted.identify import Identified
 from epochq.controller.fitted.model import Model
-from epochq.controller.fitted.objective import Goal
 from epochq.controller.fitted.riccati import riccati
 from epochq.controller.fitted.signals import short_way
 from epochq.controller.jit import inline

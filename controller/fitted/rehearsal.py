@@ -60,8 +60,8 @@ class Rehearsal:
         starts = starts[-np.arange(1, count + 1) % len(starts)] + spread * rng.normal(
             size=(count, len(spread))
         )
-        room = np.where(model.channels.period > 0, np.inf, 20 * (objective.high - objective.low))
-        low, high = objective.low - room, objective.high + room
+        room = np.where(model.channels.period > 0, np.inf, 20 * (objective.box.high - objective.box.low))
+        low, high = objective.box.low - room, objective.box.high + room
         for channel, sensor in enumerate(series.sensors):
             if sensor.limits and not sensor.wraps:
                 low[channel], high[channel] = (
@@ -91,14 +91,7 @@ class Rehearsal:
         memory = Memory.of(controller.model)
         lengths = np.array(
             [
-                _play(
-                    controller,
-                    memory,
-                    plant,
-                    plant.start.copy(),
-                    plant.gain.copy(),
-                    *record,
-                )
+                _play(controller, memory, plant, plant.start.copy(), plant.gain.copy(), *record)
                 for plant, *record in zip(self._plants, states, commands, strict=True)
             ]
         )
@@ -116,6 +109,7 @@ class Rehearsal:
         # One that ran away without ending is as bad as can be from then on.
         rest = np.where(judged, 0, np.where(over, objective.stakes.worst, late)) / (1 - objective.gamma)
         returns = (rewards * played) @ objective.gamma**tick + rest * objective.gamma ** (last + 1)
+        returns = np.nan_to_num(1 + (returns - objective.top) / objective.span, nan=-10)
         met = objective.stakes.met(late, over, np.where(judged, final, -math.inf))
         off_goal = (
             (model.channels.shortest(values - objective.goal.centre) / objective.goal.widths) ** 2
@@ -123,10 +117,8 @@ class Rehearsal:
         straying = np.where(played, np.sqrt(off_goal / (1 + off_goal)), (over & ~met)[:, None]).mean()
         travel = (np.abs(np.diff(commands, axis=1)).mean(axis=2) * played[:, 1:]).sum() / played.sum()
         costs = _FAILURE * np.mean(over & ~met) + _STRAYING * straying + _TRAVEL * travel
-        hope = float(np.quantile(returns, 0.85) / objective.span)
-        return Verdict(
-            float(returns.mean() / objective.span - costs), float(met.mean()), hope, states[played]
-        )
+        hope = float(np.quantile(returns, 0.85))
+        return Verdict(float(returns.mean() - costs), float(met.mean()), hope, states[played])
 
 
 @lean

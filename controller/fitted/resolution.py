@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from epochq.controller.fitted.goal import Goal
 from epochq.controller.fitted.model import Model
-from epochq.controller.fitted.objective import Goal
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.fitted.table import Grid, Table
@@ -15,7 +15,6 @@ _FEWEST_NODES, _MOST_NODES = 5, 250
 _MARGIN = 0.25  # beyond the states seen, as a share of their span
 _TICK_BUDGET = 1500  # terms that a tick may work out
 _FINE = 512
-STRIDE = 1.0
 
 
 class Resolution:
@@ -74,9 +73,7 @@ class Resolution:
         """Ticks in a move: enough to cross a cell, since every interpolation blurs."""
         cells = np.array([np.median(np.diff(axis)) if len(axis) > 1 else np.inf for axis in grid.axes])
         work = len(self._levels) * (len(self._model.terms.products) + len(self._model.terms.factors) + 15)
-        return int(
-            np.clip(STRIDE / np.sqrt(np.mean((self._moves / cells) ** 2)), 1, max(_TICK_BUDGET // work, 1))
-        )
+        return int(np.clip(1 / np.sqrt(np.mean((self._moves / cells) ** 2)), 1, max(_TICK_BUDGET // work, 1)))
 
     def _points(self, states: Floats) -> Floats:
         points = states[:, 1 : 1 + len(self.periods)]

@@ -10,6 +10,7 @@ CAPACITY = 3000
 _STRETCH = 200  # ticks are kept or dropped in stretches, because a sample needs its past
 _ENDING_WORTH = 0.5
 _HUGE = 1e30
+_MOST_ECHO = 30
 
 
 def joined(samples: Ticks) -> Flags:
@@ -58,3 +59,15 @@ def thinned(samples: Ticks) -> Ticks:
     keep = np.zeros(len(starts), bool)
     keep[best_first[np.cumsum(sizes[best_first]) <= CAPACITY]] = True
     return samples[np.repeat(keep, sizes)]
+
+
+def echo_in(ticks: Ticks, before: int) -> int:
+    """The lag at which the commands reported as applied best match those sent. In a tie it is as `before`."""
+    ticks, names = (
+        ticks[:500],
+        ("command", "applied_command") if ticks["command"].size else ("action", "applied"),
+    )
+    sent, applied = (ticks[name].reshape(len(ticks), -1) for name in names)
+    lags = range(min(_MOST_ECHO, len(ticks) // 2))
+    matches = {lag: np.all(applied[1 + lag :] == sent[: -1 - lag], axis=1).mean() for lag in lags}
+    return max(matches, key=lambda lag: (matches[lag], lag == before), default=before)

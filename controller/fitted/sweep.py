@@ -20,6 +20,7 @@ Rewards = Callable[[Floats], tuple[Floats, Flags]]
 _SETTLED = 3e-4  # the largest change in a pass, as a share of the spread of the values
 _MOST_CORNERS = 4e8  # visited in all passes
 _MOST_PASSES = 1500
+_FLAT = Table.none()._replace(worth=np.zeros((1, 1), np.float32))
 
 
 def sweep(
@@ -49,13 +50,7 @@ def sweep(
     start, end = model.states(np.zeros((2, len(model.values))), levels[0])
     _link(model, levels, grid, stride, rewards, going_on, start, end, simplex, corners, shares, gains)
     values = np.zeros(count, np.float32)
-    _sample(
-        guess or Table(Grid.of([], np.zeros(0)), np.zeros((1, 1), np.float32), 1, 0),
-        grid,
-        start,
-        simplex,
-        values,
-    )
+    _sample(guess or _FLAT, grid, start, simplex, values)
     for number in range(int(np.clip(_MOST_CORNERS / corners.size, 30, _MOST_PASSES))):
         make_way()
         if _back_up(number % 2 == 1, corners, shares, gains, values) <= _SETTLED * np.ptp(values):

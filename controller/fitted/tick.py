@@ -77,7 +77,7 @@ class Controller(NamedTuple):
             layout != Layout.of(orders, actuators)
             or model.first[0] != 1
             or depth % 1
-            or (worth.dtype, terms.factors.dtype, terms.products.dtype) != (np.float32, FACTOR, PRODUCT)
+            or (worth.dtype, terms.factors.dtype, terms.products.dtype) != (np.dtype("f4"), FACTOR, PRODUCT)
             or len(grid.counts) > MOST_AXES
             or any(part.shape != shape for part, shape in shapes)
             or not all(np.all((low <= part) & (part < high)) for part, low, high in bounds)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.fitted.inherited import Predictor
-from epochq.controller.fitted.learner import Progress
 from epochq.controller.fitted.objective import Stakes
+from epochq.controller.fitted.progress import Progress
 from epochq.controller.fitted.records import flatten
 from epochq.controller.policy import Arrays
 from epochq.controller.ticks import Ticks, tick_dtype
@@ -45,7 +45,7 @@ def migrated(old: Arrays, table: Arrays, action_values: list[list[float]]) -> Ar
             old["delay"].item(),
             echo,
         )
-        new |= flatten(predictor, "predictor.") | {f"table.{name}": array for name, array in table.items()}
+        new |= flatten(predictor, "best.predictor.") | {f"best.{name}": array for name, array in table.items()}
     return new
 
 

@@ -1,0 +1,68 @@
+"""How the run is going, and what follows from that: when to plan again, when to wait, and when to explore."""
+
+from typing import NamedTuple, Self
+
+from epochq.controller.fitted.objective import Stakes
+from epochq.controller.ticks import Ticks
+
+_NEAR = 0.5  # as a share of the span of the rewards
+_EAGER_SETBACKS = 6  # after more than these, plan again only when there is a good deal of news
+_SETTLED_STREAK = 3
+
+
+class Progress(NamedTuple):
+    episode: int = 0
+    """The number of the newest episode in the store, which goes on from a borrowed run's."""
+    first_own: int = 0
+    """Earlier episodes are from another plant, or from this one before it changed."""
+    seen: int = 0
+    """Ticks, kept or not."""
+    planned_at: int = 0
+    """What `seen` was when a plan was last begun."""
+    due: bool = False
+    streak: int = 0
+    """Episodes in a row that did all that can be done."""
+    length: int = 0
+    """The steps of the latest of those."""
+    setbacks: int = 0
+    """Episodes in a row that did not."""
+    poor: int = 0
+    """Episodes in a row that did not even come near."""
+    failed: bool = False
+    suspect: bool = False
+    """What had worked has stopped working, so the plant may have changed."""
+    echo: int = 0
+    """How many ticks late the plant reports a command as applied."""
+    clipped: int = 0
+    trouble: str = ""
+
+    @property
+    def stuck(self) -> bool:
+        """Exploring costs an episode, so each try waits twice as long. A failure is news in itself."""
+        return self.poor >= (8 if self.failed else 4) and self.poor.bit_count() == 1
+
+    @property
+    def urgent(self) -> bool:
+        """Whether the plan in force, or one that is being made, should not be tried as it is."""
+        return self.failed or self.stuck or 0 < self.setbacks <= _EAGER_SETBACKS
+
+    def has_news(self, only_holding: bool) -> bool:
+        """Whether to plan again though nothing went wrong. A regulator that keeps working is left alone."""
+        settled = only_holding and self.streak >= _SETTLED_STREAK
+        return not settled and self.seen >= (1.25 if self.setbacks else 2) * self.planned_at
+
+    def after(self, ticks: Ticks, stakes: Stakes) -> Self:
+        """With one more episode. Empty `stakes` are never met, which suits one that explored."""
+        last, late = ticks[-1], ticks["reward"][-(len(ticks) // 4 + 1) :].mean()
+        met = bool(stakes.met(late, last["terminated"], last["reward"]))
+        near = bool(stakes.met(late, last["terminated"], last["reward"], _NEAR))
+        if self.streak and not last["terminated"] and last["step"] < self.length:
+            return self  # it was interrupted, which says nothing of the controller
+        return self._replace(
+            streak=(self.streak + 1) * met,
+            length=int(last["step"]),
+            setbacks=(self.setbacks + 1) * (not met),
+            poor=(self.poor + 1) * (not near),
+            failed=bool(last["terminated"]) and not met,
+            suspect=self.streak > 0 and not near,
+        )
