@@ -47,6 +47,19 @@ class Identified:
         self.scales[1 : layout.drive] = np.maximum(self.states[:, 1 : layout.drive].std(axis=0), 1e-100)
         self.scales[layout.miss : layout.sines] = self.process_noise
 
+    def acting(self, sureness: float) -> set[int]:
+        """The actuators in terms whose coefficients are at least that many standard errors from 0."""
+        terms = (
+            term
+            for fit in (equation.fit for equation in self.equations)
+            for term, coefficient, variance in zip(
+                fit.terms, fit.coefficients, fit.covariance.diagonal(), strict=True
+            )
+            if coefficient**2 >= sureness**2 * variance
+        )
+        found = (self.model.actuator_at(factor.input) for term in terms for factor in term)
+        return {actuator for actuator in found if actuator is not None}
+
     def drawn(self, rng: np.random.Generator) -> Model:
         """A model that explains the samples about as well."""
         products = self.model.terms.products.copy()

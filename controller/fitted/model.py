@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epochq.controller.fitted.signals import Channels, Flags, Ints
+from epochq.controller.fitted.signals import Channels, Ints
 from epochq.controller.fitted.terms import Terms, add_terms
 from epochq.controller.jit import inline, lean
 from epochq.controller.plant import Floats
@@ -78,12 +78,12 @@ class Model(NamedTuple):
         states[:, layout.history : self.size] = np.tile(command, (self.size - layout.history) // len(command))
         return states
 
-    def acting(self) -> Flags:
-        """Which actuators appear in any term."""
-        layout, inputs = self.layout, self.terms.factors["input"]
-        driven = inputs[(layout.drive <= inputs) & (inputs < layout.miss)] - layout.drive
-        tapped = (inputs[inputs >= layout.history] - layout.history) % layout.actuators
-        return np.isin(np.arange(layout.actuators), [*driven, *tapped])
+    def actuator_at(self, place: int) -> int | None:
+        """Whose drive or past command an entry of the state is."""
+        layout = self.layout
+        if layout.drive <= place < layout.miss:
+            return place - layout.drive
+        return (place - layout.history) % layout.actuators if place >= layout.history else None
 
     def predict(self, states: Floats, commands: Floats) -> Floats:
         """The states one tick after each was given its command."""

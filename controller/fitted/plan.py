@@ -32,6 +32,7 @@ MOST_MOVES = 4_000_000
 _FEWEST_ROWS = 5
 _GOOD_ENOUGH = 0.7  # the share of its rehearsals that a controller has to succeed in
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
+_SURE = 4.0  # in standard errors
 _INCUMBENCY = 0.01  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
@@ -132,7 +133,7 @@ def _unless_incumbent(incumbent: Controller | None, designer: Designer, best: Ca
 
 def _trouble(designer: Designer, best: Candidate) -> str:
     series, found, names = designer.series, designer.found, actuators_of(designer.series.spec)
-    idle = np.flatnonzero(~found.model.acting() & (np.ptp(series.commands.levels, axis=0) > 0)).tolist()
+    idle = sorted({*np.flatnonzero(np.ptp(series.commands.levels, axis=0)).tolist()} - found.acting(_SURE))
     if len(idle) == found.model.layout.actuators or (idle and names):
         which = ", ".join(names[index] for index in idle) if names else "the action"
         return f"{which} has no effect on any sensor; check the wiring and the power"

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput
+from epochq.controller.fitted.integrity import check
 from epochq.controller.fitted.records import flatten, unflatten
 from epochq.controller.fitted.signals import channel_value
 from epochq.controller.fitted.tick import Controller, Memory, control
@@ -62,11 +63,9 @@ class FittedPolicy(Policy):
 
     @property
     def learned(self) -> bool:
-        controller = self.controller
-        return bool(
-            controller.model.acting().any()
-            and (controller.regulator.cost.any() or controller.table.worth.size)
-        )
+        _, model, _, regulator, table, *_ = self.controller
+        driven = any(model.actuator_at(place) is not None for place in model.terms.factors["input"].tolist())
+        return driven and bool(regulator.cost.any() or table.worth.size)
 
     def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
         twin, actions, values = type(self)(self.controller), [], []
@@ -82,7 +81,8 @@ class FittedPolicy(Policy):
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(unflatten(Controller, arrays).checked())
+        check(controller := unflatten(Controller, arrays))
+        return cls(controller)
 
     @functools.cached_property
     def _tick(self) -> Callable[[int, bool], int]:

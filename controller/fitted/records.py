@@ -13,6 +13,8 @@ from epochq.controller.policy import Arrays
 
 R = TypeVar("R")
 
+_DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, NDArray[np.float32]: np.float32}
+
 
 def flatten(record: Any, prefix: str = "") -> Arrays:
     arrays: Arrays = {}
@@ -23,15 +25,14 @@ def flatten(record: Any, prefix: str = "") -> Arrays:
 
 
 def unflatten(kind: type[R], arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> R:
+    """Raises `TypeError` if an array is not of the kind that its field's annotation says."""
     fields = {}
     for name, hint in typing.get_type_hints(kind).items():
         if hasattr(hint, "_fields"):
             fields[name] = unflatten(hint, arrays, f"{prefix}{name}.")
+        elif hint in (bool, int, float, str):
+            fields[name] = hint(arrays[prefix + name].item())
         else:
-            array = arrays[prefix + name]
-            if hint in (Floats, Ints):
-                array = array.astype(np.float64 if hint == Floats else np.int64, casting="equiv")
-            fields[name] = (
-                hint(array.item()) if hint in (bool, int, float, str) else np.array(array, order="C")
-            )
+            stored = arrays[prefix + name]
+            fields[name] = stored.astype(_DTYPES.get(hint, stored.dtype), "C", "equiv")
     return kind(**fields)

@@ -32,7 +32,7 @@ class Factor(NamedTuple):
 Term = tuple[Factor, ...]
 
 FACTOR = np.dtype([("input", "i8"), ("offset", "f8"), ("slope", "f8"), ("low", "f8"), ("high", "f8")])
-PRODUCT = np.dtype([("coefficient", "f8"), ("output", "u2"), ("factors", "u2", (DEGREE,))], align=True)
+PRODUCT = np.dtype([("coefficient", "f8"), ("output", "u2"), ("factors", "u2", (DEGREE,))])
 
 
 class Terms(NamedTuple):

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.fitted.estimator import Estimator, correct, restart
-from epochq.controller.fitted.model import Layout, Model, advance, remember
+from epochq.controller.fitted.model import Model, advance, remember
 from epochq.controller.fitted.regulator import Regulator, best_command, best_level, cost_to_go, deviate
 from epochq.controller.fitted.signals import Commands
-from epochq.controller.fitted.table import MOST_AXES, Simplex, Table, best_move
-from epochq.controller.fitted.terms import FACTOR, PRODUCT
+from epochq.controller.fitted.table import Simplex, Table, best_move
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
@@ -33,57 +32,6 @@ class Controller(NamedTuple):
     scale: Scale
     echo: int
     """A command that the plant reports as applied was sent this many ticks before the latest."""
-
-    def checked(self) -> "Controller":
-        """Kernels trust every index, so one from a file must be whole. Raises `ValueError` if it is not."""
-        commands, model, estimator, regulator, (grid, worth, stride, lead), _, echo = self
-        layout, terms, orders = model.layout, model.terms, np.diff(model.first)
-        channels, actuators, depth = (
-            len(orders),
-            layout.actuators,
-            (model.size - layout.history) / max(layout.actuators, 1),
-        )
-        sensors, tabled = (
-            np.concatenate([model.channels.sensor, model.channels.sine[model.channels.sine >= 0]]),
-            regulator.reach != math.inf,
-        )
-        shapes = [
-            *((part, (part.size,)) for part in (model.first, terms.factors, terms.products)),
-            *((part, (channels,)) for part in (*model.channels, estimator.jumps)),
-            *((part, (actuators,)) for part in commands[1:-1]),
-            (commands.levels, (max(len(commands.levels), 1), actuators)),
-            (model.midway, (channels, layout.drive)),
-            (estimator.gain, (layout.sines, channels)),
-            (regulator.rest, (model.size,)),
-            (regulator.gain, (actuators, model.size)),
-            (regulator.curvature, (actuators, actuators)),
-            (regulator.cost, (layout.drive - 1,) * 2),
-            (grid.periods, (tabled * (layout.drive - 1),)),
-            (grid.counts, grid.periods.shape),
-            (grid.nodes, (len(grid.counts), grid.counts.max(initial=0))),
-            (worth, (max(len(worth), tabled), tabled * grid.counts.prod())),
-        ]
-        bounds = [
-            (sensors, 0, len(sensors)),
-            (orders, 1, model.size),
-            (terms.factors["input"], 0, model.size),
-            (terms.products["factors"], 0, model.size + len(terms.factors)),
-            (terms.products["output"], 0, channels),
-            (grid.counts, 1, math.inf),
-            (np.array([model.drive.delay, echo]), 0, depth - 1),
-            (np.array([stride, lead]), 0, 1000),
-        ]
-        if (
-            layout != Layout.of(orders, actuators)
-            or model.first[0] != 1
-            or depth % 1
-            or (worth.dtype, terms.factors.dtype, terms.products.dtype) != (np.dtype("f4"), FACTOR, PRODUCT)
-            or len(grid.counts) > MOST_AXES
-            or any(part.shape != shape for part, shape in shapes)
-            or not all(np.all((low <= part) & (part < high)) for part, low, high in bounds)
-        ):
-            raise ValueError("the saved controller is not whole")
-        return self
 
 
 class Memory(NamedTuple):

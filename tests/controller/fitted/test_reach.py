@@ -107,16 +107,7 @@ def test_a_smooth_pole_is_held_with_little_effort():
     assert np.abs(pole.sent[-1][-200:]).mean() < 0.1
 
 
-@pytest.mark.parametrize(
-    "bins",
-    [
-        20,
-        pytest.param(
-            8,
-            marks=pytest.mark.xfail(strict=False, reason="nodes placed in a narrow goal replace the user's"),
-        ),
-    ],
-)
+@pytest.mark.parametrize("bins", [20, 8])
 def test_bins_and_edges_that_a_user_sets_are_the_tables(bins):
     """The rover has to go round an obstacle, which takes a table."""
     edges = [0.4, *np.linspace(0.5, 1.5, 11).tolist(), 1.6]

@@ -4,7 +4,6 @@ import logging
 import time
 
 import numpy as np
-import pytest
 
 import epochq
 from epochq.summary import summarize
@@ -18,7 +17,6 @@ def summary_of(plant, episodes):
     return summarize("rig", plant, result)
 
 
-@pytest.mark.xfail(strict=False, reason="one chance term in the model counts as an effect")
 def test_an_actuator_with_no_effect_is_named():
     assert "power has no effect" in summary_of(Oven(rise=0), 4)
 

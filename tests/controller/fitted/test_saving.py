@@ -75,7 +75,6 @@ def test_another_plants_arrays_are_refused(saved):
     assert same(before, learner.save())
 
 
-@pytest.mark.xfail(strict=False, reason="a loaded controller is not checked against the spec")
 def test_another_plants_controller_is_refused(saved):
     own = learner_for(Oven()).save()
     with pytest.raises(ValueError, match="saved"):
@@ -126,9 +125,6 @@ def try_tampered_policies(folder):
     assert refused > len(arrays)
 
 
-@pytest.mark.xfail(
-    strict=False, reason="the arrays' types are not checked, so the first tick fails to compile"
-)
 def test_a_controller_with_arrays_of_another_type_is_refused_or_converted(balanced):
     arrays, accepted = balanced.policy.arrays(), []
     for name, array in arrays.items():
@@ -167,8 +163,5 @@ def count_kernels_around_runs():
         assert before and not compiled() - before, (plant, {name for name, _ in compiled() - before})
 
 
-@pytest.mark.xfail(
-    strict=False, reason="the kernel that starts a fine table from a coarse one is compiled late"
-)
 def test_nothing_is_compiled_after_construction():
     in_a_process_of_its_own(count_kernels_around_runs)
