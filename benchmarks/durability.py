@@ -22,7 +22,7 @@ import numpy as np
 
 import epochq
 from benchmarks.report import row, section
-from epochq.controller.loop import Observer
+from epochq.controller.observer import Observer
 from epochq.session import Session
 from tests.runs import SLIPPERY, Counter, fingerprint
 

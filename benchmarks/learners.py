@@ -17,7 +17,7 @@ from benchmarks.plain import PlainDyna, PlainPrioritized
 from benchmarks.report import row, section
 from epochq.catalog import make_learner
 from epochq.config import load_config
-from epochq.controller.loop import Observer
+from epochq.controller.observer import Observer
 from epochq.plants import maps
 from epochq.plants.grid import Grid, GridOptions
 from epochq.session import Session

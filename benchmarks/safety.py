@@ -20,7 +20,7 @@ import epochq
 from benchmarks.links import child
 from benchmarks.report import row, section
 from epochq.controller.errors import EpochqError, Stopped
-from epochq.controller.loop import Observer
+from epochq.controller.observer import Observer
 from epochq.session import Session
 from tests.processes import emulator
 from tests.stand import link_url

@@ -14,7 +14,7 @@ from epochq.controller.learner import Learner
 from epochq.controller.plant import Action, Observation, Spec
 from epochq.controller.policy import Arrays, Policy
 
-_MAX_REWARD = 1e100  # sums of such rewards stay finite
+MAX_REWARD = 1e100  # sums of such rewards stay finite
 
 
 class Call(NamedTuple):
@@ -100,8 +100,7 @@ def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
 
     def discrete(state: Observation, reward: float) -> Observation:
         try:
-            number = state if type(state) is int else operator.index(state)
-            if number >= 0 and number < states and abs(reward) < _MAX_REWARD:
+            if 0 <= (number := operator.index(state)) < states and abs(reward) < MAX_REWARD:
                 return number
         except TypeError:
             pass
@@ -111,7 +110,7 @@ def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
         try:
             if type(readings) is np.ndarray:
                 readings = readings.tolist()
-            if len(readings) == sensors and math.isfinite(sum(readings)) and abs(reward) < _MAX_REWARD:
+            if len(readings) == sensors and math.isfinite(sum(readings)) and abs(reward) < MAX_REWARD:
                 return readings
         except TypeError:
             pass
@@ -121,7 +120,7 @@ def checker(spec: Spec) -> Callable[[Observation, float], Observation]:
 
 
 def _explain(spec: Spec, observation: Observation, reward: float) -> PlantFault:
-    if not (isinstance(reward, int | float | np.number) and abs(reward) < _MAX_REWARD):
+    if not (isinstance(reward, int | float | np.number) and abs(reward) < MAX_REWARD):
         return PlantFault(f"the plant returned an impossible reward: {_show(reward)}")
     wanted = (
         f"finite readings of {', '.join(sensor.name for sensor in spec.sensors)}"

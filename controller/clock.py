@@ -26,19 +26,17 @@ _SPIN_SHARE = 0.3
 _MAX_SPIN_S = 0.001
 _INSTANT_RESET_S = 0.01
 _HEAD_START_S = 1.0
-_LAST_SWEEP_S = 2.0
-
 
 Observe = Callable[[], Awaitable[Step]]
 Learn = Callable[..., Action]
 Apply = Callable[[Action], None]
-Record = Callable[..., None] | None
+Record = Callable[..., None]
 Reset = Callable[[], Awaitable[Observation]]
 
 
 class Clock(ABC):
-    repeatable: bool
-    """Its time passes only with the ticks, so that a resume repeats them exactly."""
+    realtime: bool
+    """If not, its time passes only with the ticks, so that a resume repeats them exactly."""
     hang_s: float
     """By default, a tick that takes longer is hung."""
     ticks_per_pause: int
@@ -58,9 +56,6 @@ class Clock(ABC):
         finally:
             self.stop()
             self._ended = perf_counter()
-
-    def announce(self) -> None:  # noqa: B027
-        """The plant is open."""
 
     @abstractmethod
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation: ...
@@ -82,20 +77,24 @@ class Clock(ABC):
     def stop(self) -> None:  # noqa: B027
         """The episode is over."""
 
-    async def after_early_end(self, sweeps: Sweeps) -> None:  # noqa: B027
-        """The run was stopped, or its plant failed."""
-
     def timing(self, ticks: int, unlearned: int, sweeps: Sweeps) -> Timing:
         wall_s = min(self._ended, perf_counter()) - self._began
         return Timing(
-            "virtual", ticks, wall_s, ticks / wall_s, self.rate_hz, unlearned, sweeps.spent_s, sweeps.cut
+            clock="virtual",
+            ticks=ticks,
+            wall_s=wall_s,
+            rate_hz=ticks / wall_s,
+            nominal_hz=self.rate_hz,
+            unlearned=unlearned,
+            sweep_s=sweeps.spent_s,
+            sweeps_cut=sweeps.cut,
         )
 
 
 class VirtualClock(Clock):
     """Nothing waits, so each sweep runs to its end, and then the plant is reset."""
 
-    repeatable, hang_s, ticks_per_pause = True, 5.0, 2048
+    realtime, hang_s, ticks_per_pause = False, 5.0, 2048
 
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
         await sweeps.finish()
@@ -112,7 +111,7 @@ class VirtualClock(Clock):
 class RealClock(Clock):
     """Waits for absolute deadlines. A tick over half a period late is skipped, so there is never a burst."""
 
-    repeatable, ticks_per_pause = False, 0
+    realtime, ticks_per_pause = True, 0
 
     def __init__(self, rate_hz: float, min_reset_s: float | None = None) -> None:
         super().__init__(rate_hz)
@@ -122,9 +121,6 @@ class RealClock(Clock):
         self._spin = min(self.period * _SPIN_SHARE, _MAX_SPIN_S)
         self._deadline = self._woke = self._last_woke = 0.0
         self._collecting = False
-
-    def announce(self) -> None:
-        log.info("running in real time at %g Hz; Ctrl-C stops the plant", self.rate_hz)
 
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
         began, learner = perf_counter(), sweeps.learner
@@ -158,11 +154,8 @@ class RealClock(Clock):
             on_time = await self._wait()
             step = await observe()
             observed = perf_counter()
-            if on_time and observed - self._woke < self.period:
-                return step
-            return Step(
-                step.observation, step.reward, step.terminated, step.truncated, step.applied, stale=True
-            )
+            on_time = on_time and observed - self._woke < self.period
+            return step if on_time else dataclasses.replace(step, stale=True)
 
         def timed_learn(*transition: Any) -> Action:
             nonlocal learned, applied
@@ -176,8 +169,7 @@ class RealClock(Clock):
             applied = perf_counter()
 
         def timed_record(*tick: Any) -> None:
-            if record:
-                record(*tick)
+            record(*tick)
             spent = (observed - self._woke, learned - observed, applied - learned, perf_counter() - applied)
             self._punctuality.account(spent, self._woke - self._last_woke)
 
@@ -191,10 +183,6 @@ class RealClock(Clock):
         if self._collecting:
             self._collecting = False
             gc.enable()
-
-    async def after_early_end(self, sweeps: Sweeps) -> None:
-        # Ctrl-C is how a rig's run usually ends, and its policy should include the last episode.
-        await sweeps.finish(_LAST_SWEEP_S)
 
     def timing(self, ticks: int, unlearned: int, sweeps: Sweeps) -> Timing:
         record, overruns = self._punctuality, dict(self._punctuality.overruns)

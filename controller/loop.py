@@ -13,10 +13,8 @@ from epochq.controller.checks import Call, checked_arrays, checked_policy, consu
 from epochq.controller.clock import RealClock, VirtualClock
 from epochq.controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
 from epochq.controller.learner import Learner, Outcome
-from epochq.controller.observer import Episode as Episode
-from epochq.controller.observer import Health, Phase
-from epochq.controller.observer import Observer as Observer
-from epochq.controller.plant import Context, Observation, Plant, Spec
+from epochq.controller.observer import Episode, Health, Observer, Phase
+from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.policy import Arrays, Policy
 from epochq.controller.shutdown import Guard, foremost, outcome_of_cut_episode
 from epochq.controller.sweeper import Sweeps
@@ -27,6 +25,7 @@ from epochq.controller.timing import Timing
 log = logging.getLogger("epochq")
 
 _OPEN = Call("open", 60.0)
+_LAST_SWEEP_S = 2.0
 
 
 class Past(NamedTuple):
@@ -49,8 +48,8 @@ class Run:
         hang_s: float | None = None,
         past: Past | None = None,
     ) -> None:
-        spec = learner.spec
-        self.plant, self.learner = plant, learner
+        self.plant, self.learner, self.realtime = plant, learner, realtime
+        self.spec = spec = learner.spec
         self.observers: list[Observer] = []
         self.episodes = list(past.episodes) if past else []
         self.target = 0
@@ -63,16 +62,8 @@ class Run:
         self._clock = RealClock(spec.rate_hz, min_reset_s) if realtime else VirtualClock(spec.rate_hz)
         self._guard: Guard = Guard(plant, lambda: len(self.episodes) + self._ticker.ticks + self.steps)
         self._resetting = Call("reset", spec.reset_timeout_s)
-        self._sweeps = Sweeps(learner, self._swept, self._pause)
+        self._sweeps = Sweeps(learner, self, self.observers)
         self._ticker: Ticker = Ticker(plant, learner, self._clock, self._guard, hang_s)
-
-    @property
-    def spec(self) -> Spec:
-        return self.learner.spec
-
-    @property
-    def realtime(self) -> bool:
-        return self.context.realtime
 
     @property
     def steps(self) -> int:
@@ -109,10 +100,10 @@ class Run:
 
     def interrupt(self, then: Callable[[], object]) -> None:
         """For a process that is being suspended: call `then` once nothing moves, and start afresh after."""
-        if self._clock.repeatable:  # its time stands still with the process
-            then()
-        else:
+        if self.realtime:
             self._guard.interrupt(then)
+        else:  # its time stands still with the process
+            then()
 
     async def until(self, episodes: int) -> None:
         """Run until there are `episodes` in all. However this ends, the plant has been stopped."""
@@ -140,7 +131,8 @@ class Run:
     async def _episodes(self) -> None:
         if len(self.episodes) < self.target:
             await self._guard.watch(_OPEN, self.plant.open)
-            self._clock.announce()
+            if self.realtime:
+                log.info("running in real time at %g Hz; Ctrl-C stops the plant", self.spec.rate_hz)
         while len(self.episodes) < self.target:
             self.phase = "resetting"
             try:
@@ -172,20 +164,8 @@ class Run:
             observer.episode_ended(self)
 
     async def _wind_up(self, error: BaseException | None) -> None:
-        if self._ticker.episode and (outcome := outcome_of_cut_episode(error, self._clock.repeatable)):
+        if self._ticker.episode and (outcome := outcome_of_cut_episode(error, self.realtime)):
             self._end_episode(outcome)
-        if self.episodes and isinstance(error, Stopped | PlantFault):
-            await self._clock.after_early_end(self._sweeps)
-
-    def _swept(self, spent_s: float, reset_s: float, finished: bool) -> None:
-        if self.episodes:
-            # After a resume this sweep is a repeat, or has nothing left to do.
-            self.episodes[-1].sweep_s = self.episodes[-1].sweep_s or spent_s
-            for observer in self.observers:
-                observer.swept(self, reset_s, finished)
-
-    async def _pause(self) -> None:
-        """Work that never waits must still let the event loop run, or nothing could cancel it."""
-        for observer in self.observers:
-            observer.paused(self)
-        await asyncio.sleep(0)
+        if self.realtime and self.episodes and isinstance(error, Stopped | PlantFault):
+            # Ctrl-C is how a rig's run usually ends, and its policy should include the last episode.
+            await self._sweeps.finish(_LAST_SWEEP_S)

@@ -42,9 +42,9 @@ _POLLS_BEFORE_FORCE, _POLLS_BEFORE_LAST_RESORT = 3, 6
 _WAKE = getattr(signal, "SIGURG", None)  # ignored by default, so a stray one is harmless
 
 
-def outcome_of_cut_episode(error: BaseException | None, repeatable: bool) -> Outcome | None:
+def outcome_of_cut_episode(error: BaseException | None, realtime: bool) -> Outcome | None:
     """Rule 8."""
-    return "fault" if isinstance(error, Fault) else None if repeatable else "truncated"
+    return "fault" if isinstance(error, Fault) else "truncated" if realtime else None
 
 
 def foremost(error: BaseException | None, later: BaseException | None) -> BaseException | None:

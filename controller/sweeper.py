@@ -3,25 +3,21 @@
 import asyncio
 import math
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 
 from epochq.controller.checks import consult
 from epochq.controller.learner import Learner
+from epochq.controller.observer import Observer, RunView
 
 _SECONDS_PER_PAUSE = 0.01
 
 
 class Sweeps:
-    """A run's sweeps. `report` is told each one's seconds, its reset's seconds, and whether it finished."""
+    """A run's sweeps, which it times and tells the `observers` of."""
 
-    def __init__(
-        self,
-        learner: Learner,
-        report: Callable[[float, float, bool], None],
-        pause: Callable[[], Awaitable[None]],
-    ) -> None:
-        self.learner, self._report, self._pause = learner, report, pause
+    def __init__(self, learner: Learner, run: RunView, observers: Sequence[Observer]) -> None:
+        self.learner, self._run, self._observers = learner, run, observers
         self.spent_s, self.cut = 0.0, 0
         self._pause_due = 0.0
 
@@ -39,13 +35,20 @@ class Sweeps:
             await self.pause()
 
     async def pause(self) -> None:
-        await self._pause()
+        """Work that never waits must still let the event loop run, or nothing could cancel it."""
+        for observer in self._observers:
+            observer.paused(self._run)
+        await asyncio.sleep(0)
         self._pause_due = perf_counter() + _SECONDS_PER_PAUSE
 
     def book(self, spent_s: float, reset_s: float, finished: bool) -> None:
         self.spent_s += spent_s
         self.cut += not finished
-        self._report(spent_s, reset_s, finished)
+        if episodes := self._run.episodes:
+            # After a resume this sweep is a repeat, or has nothing left to do.
+            episodes[-1].sweep_s = episodes[-1].sweep_s or spent_s
+            for observer in self._observers:
+                observer.swept(self._run, reset_s, finished)
 
 
 class Sweeper:

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from epochq.controller.checks import Call, checked_action, checker, consult
+from epochq.controller.checks import MAX_REWARD, Call, checked_action, checker, consult
 from epochq.controller.clock import Clock
 from epochq.controller.learner import Learner, Outcome
 from epochq.controller.observer import Episode
 from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.shutdown import Guard
 from epochq.controller.ticks import NO_ACTION, TickRing
+
+_MIN_REWARD = -MAX_REWARD
 
 
 class Ticker:
@@ -25,15 +27,16 @@ class Ticker:
         self._plant, self._learner, self._clock, self._guard = plant, learner, clock, guard
         self._check = checker(learner.spec)
         limit_s = hang_s or clock.hang_s
-        self._calls = Call("begin", None, learner), Call("step", limit_s, learner), Call("a tick", limit_s)
+        self._beginning = Call("begin", learner=learner)
+        self._stepping, self._ticking = Call("step", limit_s, learner), Call("a tick", limit_s)
         self._ring: TickRing | None = None
         self._absorbed = 0
         self._simulate = clock.shortcut(plant)
-        if getattr(learner.absorb, "__func__", None) is not Learner.absorb:
+        if clock.realtime or getattr(learner.absorb, "__func__", None) is not Learner.absorb:
             self.ring()
 
     def ring(self) -> TickRing:
-        """Ticks are recorded only if the learner absorbs them, or once somebody has asked."""
+        """Virtual ticks are recorded only if the learner absorbs them, or once somebody has asked."""
         self._ring = self._ring or TickRing(self._learner.spec)
         return self._ring
 
@@ -42,16 +45,17 @@ class Ticker:
     ) -> Outcome:
         """From the state that a reset left, until the plant has been stopped."""
         plant, learner, clock, guard, ring = self._plant, self._learner, self._clock, self._guard, self._ring
-        observe, learn, apply, record = clock.paced(
-            plant.observe, learner.step, plant.apply, ring.write if ring else None
-        )
-        (beginning, stepping, ticking), check, spec = self._calls, self._check, learner.spec
-        actions, max_steps, period, number = spec.actions, spec.max_steps, clock.period, context.episodes + 1
-        steps, next_pause, simulate = 0, clock.ticks_per_pause, self._simulate
+        record: Any = ring and ring.write
+        observe, learn, apply, record = clock.paced(plant.observe, learner.step, plant.apply, record)
+        stepping, ticking, simulate, spec = self._stepping, self._ticking, self._simulate, learner.spec
+        states, actions, max_steps, period = spec.states, spec.actions, spec.max_steps, clock.period
+        number, steps, next_pause = context.episodes + 1, 0, clock.ticks_per_pause
 
-        observation = check(start, 0)
-        guard.call = beginning
-        action: Any = checked_action(spec, learner.begin(observation), beginning)
+        observation = self._check(start, 0)
+        guard.call = self._beginning
+        action: Any = learner.begin(observation)
+        if type(action) is not int or action < 0 or action >= actions:
+            action = checked_action(spec, action, self._beginning)
         guard.check()
         guard.call = ticking
         self.episode = episode = Episode(0, 0.0, "truncated")
@@ -64,9 +68,15 @@ class Ticker:
                 ring.append(clock.origin, number, 0, action, NO_ACTION, 0.0, 0.0, True, False, observation)
         while True:
             step = simulate(action) if simulate else await observe()
-            reward, terminated, trusted = step.reward, step.terminated, not step.stale
+            observation, reward, terminated = step.observation, step.reward, step.terminated
             applied = action if step.applied is None else checked_action(spec, step.applied, ticking)
-            observation = check(step.observation, reward)
+            # Values that are plainly right are spared the calls that check them.
+            if not (
+                type(observation) is int and observation >= 0 and observation < states
+                and type(reward) is float and reward > _MIN_REWARD and reward < MAX_REWARD
+            ):  # fmt: skip
+                observation = self._check(observation, reward)
+            trusted = not step.stale
             guard.call = stepping
             action = learn(applied, reward, observation, terminated, trusted)
             guard.call = ticking
@@ -81,10 +91,10 @@ class Ticker:
                     if type(action) is not int or action < 0 or action >= actions:
                         action = checked_action(spec, action, stepping)
                     sent = action
-                    if not simulate:
+                    if simulate is None:
                         apply(action)
             finally:  # the learner has taken this step, whatever became of the next action
-                if ring and record:
+                if ring is not None:
                     late = clock.lateness
                     time = clock.origin + steps * period + late
                     record(
@@ -92,11 +102,11 @@ class Ticker:
                         terminated, observation,
                     )  # fmt: skip
                     ring.count += 1
-            if over:
+            if sent is NO_ACTION:
+                if not over:
+                    raise asyncio.CancelledError
                 await guard.stop()
                 return "terminated" if terminated else "truncated"
-            if sent is NO_ACTION:
-                raise asyncio.CancelledError
             if steps == next_pause:
                 next_pause, guard.call = steps + clock.ticks_per_pause, None
                 if ring and ring.count - self._absorbed + clock.ticks_per_pause > ring.capacity:

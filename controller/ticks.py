@@ -89,7 +89,8 @@ class TickRing:
 
 
 def _writer(spec: Spec, memory: bytearray) -> Callable[..., None]:
-    head, values = f"<dIIiidf??{len(readings_of(spec))}d", struct.Struct(f"<{len(actuators_of(spec))}d")
+    head = "<" + "".join(np.dtype(kind).char for _, kind in HEAD) + "d" * len(readings_of(spec))
+    values = struct.Struct(f"<{len(actuators_of(spec))}d")
     discrete = not spec.sensors
     if discrete and not values.size:
         return partial(struct.Struct(head).pack_into, memory)

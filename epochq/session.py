@@ -16,7 +16,8 @@ from epochq.config import ROBOT, Config, read_request
 from epochq.controller.checks import consult
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
-from epochq.controller.loop import Episode, Run
+from epochq.controller.loop import Run
+from epochq.controller.observer import Episode
 from epochq.controller.plant import Simulation
 from epochq.controller.policy import Policy
 from epochq.controller.settings import parse

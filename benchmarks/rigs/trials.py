@@ -8,7 +8,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from benchmarks.rigs.table import Trial
-from epochq.controller.loop import Observer
+from epochq.controller.observer import Observer
 from epochq.session import Session
 
 STREAK = 3

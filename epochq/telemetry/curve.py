@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from epochq.controller.loop import Episode
+from epochq.controller.observer import Episode
 from epochq.telemetry.messages import MAX_CURVE_POINTS, Curve, Points
 
 

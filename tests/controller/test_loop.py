@@ -247,6 +247,11 @@ def test_hardware_gets_the_real_clock_without_asking():
     assert epochq.train(Motor(), 1).timing.clock == "real"
 
 
+def test_the_real_clock_is_measured_when_nobody_reads_the_ticks():
+    timing = epochq.train(Motor(), 1, settings={"learner.name": "q"}).timing
+    assert timing.rate_hz > 0 and timing.phase_us["learn"]["max"] > 0
+
+
 def test_every_tick_is_recorded():
     plant = Motor()
     run = Run(plant, Spy(plant.spec))

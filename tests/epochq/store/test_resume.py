@@ -9,7 +9,7 @@ import pytest
 import epochq
 from epochq import BadInput
 from epochq.controller.errors import Stopped
-from epochq.controller.loop import Observer
+from epochq.controller.observer import Observer
 from epochq.plants.physics.cartpole import CartPole
 from epochq.session import Session
 from epochq.store import episodes, recorder

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from epochq.controller.errors import BadInput
 from epochq.controller.learner import Learner
-from epochq.controller.loop import Episode, Run
+from epochq.controller.loop import Run
+from epochq.controller.observer import Episode
 from epochq.controller.plant import Sensor, Spec
 from epochq.controller.policy import Policy, TablePolicy
 from epochq.controller.settings import parse
