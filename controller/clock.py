@@ -12,11 +12,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from time import perf_counter
 from typing import Any
 
+from epochq import eventloop
 from epochq.controller.errors import EpisodeFault
 from epochq.controller.plant import Action, Observation, Plant, Simulation, Step
 from epochq.controller.sweeper import Sweeper, Sweeps
 from epochq.controller.timing import Punctuality, Timing
-from epochq.eventloop import sleep_until
 
 log = logging.getLogger("epochq")
 
@@ -130,7 +130,7 @@ class RealClock(Clock):
             if self._min_reset_s is None and self._reset_s < _INSTANT_RESET_S:
                 await sweeper.wait(lambda: perf_counter() < began + _HEAD_START_S)
             elif self._min_reset_s and not first:
-                await sleep_until(began + self._min_reset_s)
+                await eventloop.sleep(began + self._min_reset_s - perf_counter())
             if sweeper.busy and not learner.ready:
                 log.info("the plant stays stopped until the sweep has a plan")
                 await sweeper.wait(lambda: not learner.ready)
@@ -204,7 +204,7 @@ class RealClock(Clock):
         while True:
             deadline = self._deadline
             # Even with no time to spare, the event loop gets one turn: links and signals need it.
-            await sleep_until(deadline - _LOOP_SLACK_S)
+            await eventloop.sleep(deadline - _LOOP_SLACK_S - perf_counter())
             nap = deadline - perf_counter() - self._spin
             if nap > 0:
                 time.sleep(nap)

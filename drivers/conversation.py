@@ -14,7 +14,8 @@ from collections.abc import Awaitable
 from time import perf_counter, process_time, thread_time
 from typing import Self
 
-from epochq.drivers import device, protocol, timers
+from epochq import eventloop
+from epochq.drivers import device, protocol
 from epochq.drivers.errors import EmergencyStop, LinkError, Refused
 from epochq.drivers.link import Link
 from epochq.drivers.protocol import Sample, Welcome
@@ -214,7 +215,7 @@ class Conversation(Requester):
     async def _keep_hold(self) -> None:
         """Outlasts a rig that is switched off while it is put back, and a broker that restarts."""
         while True:
-            await timers.sleep(max(_HOLD_POLL_S, self._round_trip_s))
+            await eventloop.sleep(max(_HOLD_POLL_S, self._round_trip_s))
             try:
                 if self.failure:
                     await self.reopen()
@@ -264,7 +265,7 @@ class Conversation(Requester):
                 return latest
             if waited_s > max(_HOLD_WATCHDOG_S, self.watchdog_s) + _COURTESY_S:
                 break
-            await timers.sleep(0.02)
+            await eventloop.sleep(0.02)
             latest = await self.hello()
         raise self._refusal(latest.state)
 

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from epochq.drivers.device import MAX_FRAME
 from epochq.drivers.link import Received
-from epochq.drivers.timers import Alarm
+from epochq.eventloop import Alarm
 
 _LONGEST_HOLD_S = 0.05
 

@@ -9,8 +9,8 @@ from time import perf_counter
 from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import LinkError
-from epochq.drivers.timers import Alarm
 from epochq.drivers.timing import FEEDS_PER_WATCHDOG
+from epochq.eventloop import Alarm
 
 
 class Heartbeat:

@@ -10,7 +10,7 @@ from epochq.drivers import device, protocol
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Link
 from epochq.drivers.protocol import Sample, Welcome
-from epochq.drivers.timers import Alarm
+from epochq.eventloop import Alarm
 
 CONNECT_S = 4.0  # opening its port reboots an Uno, which takes up to two seconds
 

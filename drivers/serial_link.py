@@ -12,7 +12,7 @@ from pathlib import Path
 
 import serial
 
-from epochq.drivers import timers
+from epochq import eventloop
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Link, Lost, Received
 
@@ -165,11 +165,11 @@ class SerialLink(Link):
         Silence would delay every other board, so the bootloader is told to start the sketch.
         """
         while True:
-            await timers.sleep(max(0.25, 3000 / self.baud))  # time for the longest reply
+            await eventloop.sleep(max(0.25, 3000 / self.baud))  # time for the longest reply
             try:
                 self._switch_to(_BOOTLOADER_BAUD)
                 self.send(_LEAVE_BOOTLOADER)
-                await timers.sleep(0.03)
+                await eventloop.sleep(0.03)
             finally:
                 self._switch_to(self.baud)
 

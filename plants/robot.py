@@ -11,9 +11,10 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from epochq import eventloop
 from epochq.controller.errors import BadInput, EpisodeFault, PlantFault
 from epochq.controller.plant import Action, Observation, Plant, Step
-from epochq.drivers import device, timers
+from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, LinkError, Refused
 from epochq.drivers.pacer import Pacer
@@ -167,7 +168,7 @@ class Robot(Plant):
             except LinkError as failure:
                 if perf_counter() > deadline:
                     raise PlantFault(f"the link did not come back in {limit_s:g} s: {failure}") from None
-            await timers.sleep(0.1)
+            await eventloop.sleep(0.1)
         log.warning("%s: the link is back", conversation.link)
         return self._wire()
 
@@ -194,7 +195,7 @@ class Robot(Plant):
             if sample.state == device.ARMED:
                 sample = await conversation.request(device.RESET)
             else:
-                await timers.sleep(_RESET_POLL_S)
+                await eventloop.sleep(_RESET_POLL_S)
                 sample = await conversation.sample()
             conversation.require_armed(sample)
         return sample

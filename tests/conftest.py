@@ -28,3 +28,4 @@ def coarse_timers(monkeypatch):
         monotonic=lambda: fine() // step * step, get_clock_info=lambda _: SimpleNamespace(resolution=step)
     )
     monkeypatch.setattr("asyncio.base_events.time", clock)
+    monkeypatch.setattr("epochq.eventloop._STEP_S", step)

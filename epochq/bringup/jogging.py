@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+from epochq import eventloop
 from epochq.bringup.measure import finite
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Sensor
 from epochq.controller.settings import suggest
-from epochq.drivers import device, timers
+from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.protocol import Sample
 from epochq.drivers.timing import FEEDS_PER_WATCHDOG
@@ -91,7 +92,7 @@ async def jog_action(
         conversation.samples.clear()
         while not hazard and driven_s < seconds:
             conversation.send(device.EXCHANGE, wiring.command(values))
-            await timers.sleep(min(period_s, seconds - driven_s))
+            await eventloop.sleep(min(period_s, seconds - driven_s))
             driven_s = perf_counter() - began
             while conversation.samples and not hazard:
                 conversation.require_armed(sample := conversation.samples.popleft())
@@ -120,7 +121,7 @@ async def _rest(conversation: Conversation, seconds: float) -> list[Sample]:
         samples.append(sample)
         if perf_counter() >= until:
             return samples
-        await timers.sleep(min(_CHECK_S, conversation.watchdog_s / FEEDS_PER_WATCHDOG))
+        await eventloop.sleep(min(_CHECK_S, conversation.watchdog_s / FEEDS_PER_WATCHDOG))
 
 
 def _spread(sensor: Sensor, values: Sequence[float]) -> float:

@@ -6,7 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
 
-from epochq.drivers import device, timers
+from epochq import eventloop
+from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import LinkError
 from epochq.drivers.timing import lag_for, usual
@@ -89,7 +90,7 @@ async def _paced(conversation: Conversation, rate_hz: float) -> tuple[list[float
     """The round trips, and how many periods passed: more than were asked for, if this machine fell behind."""
     began = due = perf_counter()
     for _ in range(max(_FEWEST // 2, round(_TRIAL_S * rate_hz))):
-        await timers.sleep(due - perf_counter())
+        await eventloop.sleep(due - perf_counter())
         conversation.send(device.POLL, _padding(conversation))
         due = max(due + 1 / rate_hz, perf_counter() - 0.002)  # no burst after a stall
     return await _collect(conversation), (due - began) * rate_hz

@@ -38,10 +38,10 @@ def jog(
     """Drive each action briefly and show how the sensors answer, to check the signs."""
     from dataclasses import asdict
 
+    from epochq import eventloop
     from epochq.bringup.jogging import chosen_actions, jog_action
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.drivers import timers
     from epochq.plants.link_table import Wiring, link_errors, link_table
     from epochq.plants.person import press_enter
     from epochq.signals import run_until_signal
@@ -63,7 +63,7 @@ def jog(
                     request = f"Stand clear, and press Enter to drive {name} for {drive_s:g} s."
                     await conversation.while_held(press_enter(request))
                 elif jogs:
-                    await timers.sleep(_SETTLE_S)
+                    await eventloop.sleep(_SETTLE_S)
                 jogs.append(await jog_action(conversation, task, name, values, drive_s))
                 if not as_json:
                     print(_report(jogs[-1], task), flush=True)
