@@ -30,10 +30,11 @@ def check_table_size(states: int, actions: int, remedy: str) -> None:
         )
 
 
-def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
-    """Bins per sensor. A table that is too large is refused here, before anything is allocated."""
+def table_edges(spec: Spec) -> Edges:
+    """Per sensor, the boundaries between its bins. A table that is too large is refused first."""
     given = [sensor.bins if sensor.edges is None else len(sensor.edges) + 1 for sensor in spec.sensors]
-    share = (budget / min(math.prod(filter(None, given)), budget)) ** (1 / max(given.count(None), 1))
+    left = STATE_BUDGET / min(math.prod(filter(None, given)), STATE_BUDGET)
+    share = left ** (1 / max(given.count(None), 1))
     usual = min(max(int(share + 1e-9), _FEWEST_BINS), _MOST_BINS)
     usual += usual == 5  # a middle bin this wide would hide a speed's sign
     bins = tuple(count or usual for count in given)
@@ -41,12 +42,7 @@ def table_bins(spec: Spec, budget: int = STATE_BUDGET) -> tuple[int, ...]:
         f"{sensor.name} has {count:,}" for sensor, count in zip(spec.sensors, bins, strict=True)
     )
     check_table_size(math.prod(bins), spec.actions, f"use fewer bins ({sizes}), sensors or actions")
-    return bins
-
-
-def table_edges(spec: Spec) -> Edges:
-    """Per sensor, the boundaries between its bins."""
-    return tuple(map(_edges_of, spec.sensors, table_bins(spec)))
+    return tuple(map(_edges_of, spec.sensors, bins))
 
 
 def _edges_of(sensor: Sensor, bins: int) -> tuple[float, ...]:

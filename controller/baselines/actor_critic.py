@@ -55,15 +55,9 @@ class ActorCriticLearner(KernelLearner):
         # Their traces rise by (1 - decay) at a visit, and the actor's by half of that.
         actor = (alpha * (1 - options.actor_decay) / 2, options.actor_decay)
         critic = (options.beta * (1 - options.critic_decay), options.critic_decay)
-        arrays = (
-            self.q,
-            self.rng_state,
-            self.critic,
-            self._pay,
-            new_traces(self.q.size),
-            new_traces(self.states),
-        )
-        self.compile_tick(_tick, *arrays, options.gamma, *actor, *critic, options.cutoff)
+        arrays = (self.q, self.rng_state, self.critic, self._pay)
+        traces = (new_traces(self.q.size), new_traces(self.states))
+        self.compile_tick(_tick, *arrays, *traces, options.gamma, *actor, *critic, options.cutoff)
 
     def arrays(self) -> Arrays:
         return super().arrays() | {"critic": self.critic, "pay": self._pay}
