@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from time import perf_counter
 
 from epochq.drivers import device, protocol
@@ -92,10 +92,6 @@ class Requester:
     async def sample(self) -> Sample:
         """A fresh sample. Feeds the watchdog."""
         return await self.request(device.POLL)
-
-    def command(self, values: Sequence[float]) -> int:
-        """Drive, in the order of `welcome.actuators`. Samples repeat the returned number as `applied`."""
-        return self.send(device.COMMAND, protocol.values(values))
 
     def send(self, kind: int, body: bytes = b"", copies: int = 1) -> int:
         """Send one request without waiting, and return its number. The device heeds one copy at most."""

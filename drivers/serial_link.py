@@ -17,19 +17,7 @@ from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Link, Lost, Received
 
 # Not 1,200: that sends some boards into their bootloader.
-_LIKELY_BAUDS = (
-    115_200,
-    9_600,
-    57_600,
-    230_400,
-    250_000,
-    460_800,
-    500_000,
-    921_600,
-    1_000_000,
-    38_400,
-    19_200,
-)
+_LIKELY_BAUDS = (115200, 9600, 57600, 230400, 250000, 460800, 500000, 921600, 1000000, 38400, 19200)
 _UNPLUGGED = "the port is gone; was the cable pulled?"
 # STK500v2's CMD_LEAVE_PROGMODE_ISP (Atmel AVR068). To a device it is noise between two frames.
 _LEAVE_BOOTLOADER = bytes.fromhex("1b 01 0001 0e 11 04")
@@ -133,10 +121,10 @@ class Threads:
 class SerialLink(Link):
     silence = "is it powered, running the epochq firmware, and on this port?"
 
-    def __init__(self, path: str, baud: int, *, threads: bool = False) -> None:
+    def __init__(self, path: str, baud: int) -> None:
         self.path, self.baud = path, baud
         self.shared = "://" in path  # a port of this machine is locked while it is open
-        self._threads = threads or os.name != "posix" or self.shared
+        self.has_descriptor = os.name == "posix" and not self.shared
         self._port: serial.Serial | None = None
         self._pump: Descriptor | Threads | None = None
 
@@ -151,9 +139,10 @@ class SerialLink(Link):
         # An FTDI adapter otherwise holds bytes for 16 ms. Only Linux has the call, and only for real ports.
         with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
             port.set_low_latency_mode(True)
-        self._pump = (
-            Threads(port, received, lost) if self._threads else Descriptor(port.fileno(), received, lost)
-        )
+        if self.has_descriptor:
+            self._pump = Descriptor(port.fileno(), received, lost)
+        else:
+            self._pump = Threads(port, received, lost)
 
     def send(self, data: bytes) -> None:
         if self._pump:

@@ -6,7 +6,7 @@ Every episode starts the same way, whatever ended the last: handshake, arm, rese
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -15,7 +15,6 @@ from epochq import eventloop
 from epochq.controller.errors import BadInput, EpisodeFault, PlantFault
 from epochq.controller.plant import Action, Observation, Plant, Step
 from epochq.drivers import device
-from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, LinkError, Refused
 from epochq.drivers.pacer import Pacer
 from epochq.drivers.protocol import Sample
@@ -41,11 +40,27 @@ class Robot(Plant):
         self.spec = replace(task.spec, reset_timeout_s=None)
         with link_errors():
             self.conversation = self.settings.conversation()
-        self.health = self._health = _Health(self.conversation)
         self._pacer: Pacer[Action] | None = None
         self._lag: int | None = None
         self._action: Action = 0
         self._repeating = self._stop_failed = False
+        self._missing_samples = self._watchdog_ms = 0
+        self._round_trip_s = 0.0
+
+    @property
+    def health(self) -> Mapping[str, float]:  # type: ignore[override]
+        conversation = self.conversation
+        return {
+            "missing_samples": self._missing_samples,
+            "round_trip_ms": self._round_trip_s * 1e3,
+            "lag_ticks": self._lag or 0,
+            "watchdog_ms": self._watchdog_ms,
+            "reconnects": max(conversation.connections - 1, 0),
+            "requests": conversation.asked,
+            "unanswered": conversation.asked - conversation.answered,
+            "corrupt_frames": conversation.decoder.rejected,
+            "old_frames": conversation.discarded,
+        }
 
     async def open(self) -> None:
         with link_errors():
@@ -69,7 +84,7 @@ class Robot(Plant):
                         self.waiting_for = f"a person. {request}"
                         await self.conversation.while_held(self._ask(request))
                     self.waiting_for = ""
-                    round_trip_s = await self._measure()
+                    await self._measure()
                     start = await self._arm_and_reset()
                 except (BadLink, Refused):
                     raise
@@ -82,7 +97,7 @@ class Robot(Plant):
                     continue
                 readings = self._wiring.readings(start)
                 if not (problem := self.task.start_problem(readings)):
-                    self._begin(start, round_trip_s)
+                    self._begin(start)
                     return readings
                 await self.stop()
                 bad_starts += 1
@@ -107,7 +122,7 @@ class Robot(Plant):
             raise (PlantFault if isinstance(failure, Refused) else EpisodeFault)(str(failure)) from None
         step, self._repeating = self._step, sample is None
         if sample is None:
-            self._health.counts["missing_samples"] += 1
+            self._missing_samples += 1
             step.reward, step.stale = 0.0, True
             return step
         readings = self._wiring.readings(sample)
@@ -172,15 +187,14 @@ class Robot(Plant):
         log.warning("%s: the link is back", conversation.link)
         return self._wire()
 
-    async def _measure(self) -> float:
-        round_trip_s = await self.conversation.measure(self.context.period_s)
-        watchdog_s, counts = self.conversation.watchdog_s, self._health.counts
-        if counts["watchdog_ms"] != (watchdog_ms := round(watchdog_s * 1000)):
+    async def _measure(self) -> None:
+        self._round_trip_s = await self.conversation.measure(self.context.period_s)
+        watchdog_s = self.conversation.watchdog_s
+        if self._watchdog_ms != (watchdog_ms := round(watchdog_s * 1000)):
+            self._watchdog_ms = watchdog_ms
             why = ", as the link is slow or jittery" * (watchdog_s > SHORTEST_WATCHDOG_S)
             why = " (link.watchdog_s)" if self.settings.watchdog_s else why
             log.info("if this host fails, the device's watchdog stops it in %d ms%s", watchdog_ms, why)
-        counts.update(watchdog_ms=watchdog_ms, round_trip_ms=round_trip_s * 1e3)
-        return round_trip_s
 
     async def _arm_and_reset(self) -> Sample:
         conversation = self.conversation
@@ -200,41 +214,12 @@ class Robot(Plant):
             conversation.require_armed(sample)
         return sample
 
-    def _begin(self, start: Sample, round_trip_s: float) -> None:
-        lag = lag_for(round_trip_s, self.context.period_s, self._lag)
+    def _begin(self, start: Sample) -> None:
+        period_s, round_trip_s = self.context.period_s, self._round_trip_s
+        lag = lag_for(round_trip_s, period_s, self._lag)
         if lag and self._lag is None:
             log.info(
                 "the link's round trip is %.1f ms, so actions are %d tick(s) late", round_trip_s * 1e3, lag
             )
-        self._lag = self._health.counts["lag_ticks"] = lag
-        self._pacer = Pacer(self.conversation, start, self.context.period_s, round_trip_s, lag)
+        self._lag, self._pacer = lag, Pacer(self.conversation, start, period_s, round_trip_s, lag)
         self._step, self._repeating = Step(self._wiring.readings(start)), False
-
-
-class _Health(Mapping[str, float]):
-    """Reads the conversation's counters when asked, so that a tick need not copy them."""
-
-    def __init__(self, conversation: Conversation) -> None:
-        self.counts: dict[str, float] = dict.fromkeys(
-            ("missing_samples", "round_trip_ms", "lag_ticks", "watchdog_ms"), 0
-        )
-        self._conversation = conversation
-
-    def _all(self) -> dict[str, float]:
-        conversation = self._conversation
-        return self.counts | {
-            "reconnects": max(conversation.connections - 1, 0),
-            "requests": conversation.asked,
-            "unanswered": conversation.asked - conversation.answered,
-            "corrupt_frames": conversation.decoder.rejected,
-            "old_frames": conversation.discarded,
-        }
-
-    def __getitem__(self, key: str) -> float:
-        return self._all()[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._all())
-
-    def __len__(self) -> int:
-        return len(self._all())

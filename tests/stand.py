@@ -6,7 +6,8 @@ import functools
 import math
 import time
 
-from epochq.drivers.device import Device
+from epochq.drivers import protocol
+from epochq.drivers.device import COMMAND, Device
 from epochq.drivers.faults import NO_FAULTS
 from epochq.drivers.links import make_link
 from epochq.drivers.stand_in import StandIn
@@ -14,6 +15,11 @@ from tests.broker import Broker
 
 PATIENT_S = 5.0
 """A watchdog that a loaded machine does not trip by accident."""
+
+
+def drive(conversation, values):
+    """Send one command, and return its number."""
+    return conversation.send(COMMAND, protocol.values(values))
 
 
 class Stand:

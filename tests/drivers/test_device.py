@@ -22,7 +22,7 @@ from epochq.drivers.mqtt_client import Message, connect
 from epochq.drivers.serial_link import Descriptor
 from tests.broker import Broker
 from tests.parts import ROOT, require
-from tests.stand import PATIENT_S, in_event_loop, until
+from tests.stand import PATIENT_S, drive, in_event_loop, until
 
 RIG = """
 import time
@@ -86,7 +86,7 @@ class Board:
     async def drives_and_stops(self, conversation, value, upset, watchdog_s=PATIENT_S):
         conversation.watchdog_s = watchdog_s
         await conversation.arm()
-        conversation.command([value])
+        drive(conversation, [value])
         assert (await conversation.sample()).readings == (value,)
         upset()
         await until(lambda: self.history()[-2:] == [value, 0.0])
@@ -175,11 +175,11 @@ async def test_serial_with_a_hang_and_a_bug_in_the_users_code(board):
         await conversation.open(30)
         await board.drives_and_stops(conversation, 1.0, lambda: None, watchdog_s=0.4)
         await conversation.arm()
-        conversation.command([7.0])  # which hangs until safe() is called
+        drive(conversation, [7.0])  # which hangs until safe() is called
         await until(lambda: board.history()[-2:] == [7.0, 0.0])
         conversation.watchdog_s = PATIENT_S
         await conversation.arm()
-        conversation.command([13.0])
+        drive(conversation, [13.0])
         assert await asyncio.to_thread(board.process.wait, 30) != 0
         assert board.history()[-2:] == [13.0, 0.0]
         await conversation.close()

@@ -15,9 +15,8 @@ from epochq.drivers.errors import BadLink, EmergencyStop, LinkError, Refused
 from epochq.drivers.faults import Faults
 from epochq.drivers.links import make_link
 from epochq.drivers.mqtt_client import Message, connect
-from epochq.drivers.serial_link import SerialLink
 from tests.broker import Broker
-from tests.stand import PATIENT_S, Stand, in_event_loop, until
+from tests.stand import PATIENT_S, Stand, drive, in_event_loop, until
 
 
 class Ends:
@@ -25,7 +24,9 @@ class Ends:
         self.url, self.broker, self.threads = url, broker, threads
 
     def conversation(self, watchdog_s=PATIENT_S):
-        link = SerialLink(self.url[7:], 115_200, threads=True) if self.threads else make_link(self.url)
+        link = make_link(self.url)
+        if self.threads:
+            link.has_descriptor = False
         return Conversation(link, watchdog_s)
 
 
@@ -55,12 +56,12 @@ async def test_a_whole_episode(ends):
                 stand.sensors,
                 ("motor",),
             )
-            conversation.command([1.0])
+            drive(conversation, [1.0])
             assert (await conversation.sample()).state == device.SAFE and stand.driven == []
             await conversation.arm()
             await conversation.request(device.RESET)
             await until(lambda: stand.resets)
-            number = conversation.command([0.5])
+            number = drive(conversation, [0.5])
             sample = await conversation.sample()
             assert (sample.state, sample.applied, sample.readings[1]) == (device.RUNNING, number, 0.5)
         assert (stand.motor, stand.device.cause) == (None, device.STOPPED)
@@ -71,9 +72,9 @@ async def test_a_whole_episode(ends):
 async def test_the_watchdog_stops_a_device_whose_host_falls_silent(ends):
     async with Stand(ends.url) as stand, ends.conversation(0.25) as conversation:
         await conversation.arm()
-        conversation.command([1.0])
+        drive(conversation, [1.0])
         await until(lambda: stand.events[-1] == "safe")
-        conversation.command([1.0])
+        drive(conversation, [1.0])
         with pytest.raises(LinkError, match="watchdog"):
             conversation.require_armed(await conversation.sample())
         assert (stand.motor, stand.driven) == (None, [1.0])
@@ -83,7 +84,7 @@ async def test_the_watchdog_stops_a_device_whose_host_falls_silent(ends):
 async def test_the_emergency_stop_stays_latched_until_it_is_released(ends):
     async with Stand(ends.url) as stand, ends.conversation() as conversation:
         await conversation.arm()
-        conversation.command([1.0])
+        drive(conversation, [1.0])
         await conversation.sample()
         stand.button = True
         await until(lambda: stand.motor is None)
@@ -111,7 +112,7 @@ async def test_noise_and_oversized_frames_are_survived(ends):
 async def test_a_lost_link_is_reported_and_can_be_made_again(ends):
     async with Stand(ends.url) as stand, ends.conversation() as conversation:
         await conversation.arm()
-        conversation.command([1.0])
+        drive(conversation, [1.0])
         if ends.broker:
             ends.broker.start()
         else:
@@ -162,14 +163,14 @@ async def test_another_protocol_version_is_named(ends):
 async def test_a_second_controller_cannot_take_over_but_can_press_the_emergency_stop(mqtt):
     async with Stand(mqtt.url) as stand, mqtt.conversation() as first:
         await first.arm()
-        first.command([1.0])
+        drive(first, [1.0])
         async with mqtt.conversation() as second:
             intruding = asyncio.create_task(second.arm())
             while not intruding.done():
                 await first.sample()
             with pytest.raises(Refused, match="another controller"):
                 await intruding
-            second.command([-1.0])
+            drive(second, [-1.0])
             second.send(device.STOP)
             await second.sample()
         assert (await first.sample()).readings[1] == 1.0
@@ -221,7 +222,7 @@ async def test_a_recorded_or_retained_episode_moves_nothing(mqtt):
             send = conversation.link.send
             conversation.link.send = lambda data: (recorded.append(data), send(data))
             await conversation.arm()
-            conversation.command([1.0])
+            drive(conversation, [1.0])
         await other.publish(Message("epochq-link/stand/device", b"".join(recorded[:-1]), qos=1))
         # Even with the ticket that the device now wants:
         ticket = struct.pack("<IHI", conversation.welcome.boot, 1, 600_000)
@@ -293,7 +294,7 @@ async def test_an_error_in_a_stand_ins_device_makes_it_safe_and_is_raised(tmp_pa
         async with Stand(url) as stand:
             await (conversation := Conversation(make_link(url), 600)).open()
             await conversation.arm()
-            conversation.command([1.0])
+            drive(conversation, [1.0])
             stand.device._read = lambda: 1 / 0
             conversation.send(device.POLL)
             await until(lambda: stand.driven and stand.motor is None)

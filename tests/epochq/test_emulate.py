@@ -11,7 +11,7 @@ from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.links import make_link
 from tests.processes import emulator, epochq, next_event
-from tests.stand import PATIENT_S, link_url
+from tests.stand import PATIENT_S, drive, link_url
 
 QUICK = ("--set", "plant.reset_s=0.02")
 
@@ -74,7 +74,7 @@ def test_the_physics_runs_on_its_own_clock_and_the_emergency_stop_latches(tmp_pa
     async def watch(conversation):
         await conversation.arm()
         first = await conversation.sample()
-        conversation.command([1.0])
+        drive(conversation, [1.0])
         await asyncio.sleep(0.1)
         return first.readings, (await conversation.sample()).readings
 

@@ -21,6 +21,7 @@ from epochq.plants.task import Task
 from tests.arduino import Host, Uno, compile_sketch
 from tests.broker import Broker
 from tests.parts import require
+from tests.stand import drive
 
 OWN = {"sensors": ["int, class", "safe"], "actuators": ["left,right"]}
 
@@ -92,7 +93,7 @@ def test_the_python_firmware_serves_mqtt_and_a_signal_turns_its_outputs_off(
     async def drive_then_signal(url):
         await (conversation := Conversation(make_link(url), watchdog_s=60)).open()
         await conversation.arm()
-        conversation.command([0.5])
+        drive(conversation, [0.5])
         assert (await conversation.sample()).state == device.RUNNING
         firmware.send_signal(number)
         await conversation.close()
