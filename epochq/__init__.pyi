@@ -1,0 +1,30 @@
+from .controller.conformance import PlantConformance as PlantConformance
+from .controller.errors import BadInput as BadInput
+from .controller.errors import EpisodeFault as EpisodeFault
+from .controller.errors import EpochqError as EpochqError
+from .controller.errors import LearnerFault as LearnerFault
+from .controller.errors import PlantFault as PlantFault
+from .controller.errors import StorageFault as StorageFault
+from .controller.learner import Learner as Learner
+from .controller.observer import Episode as Episode
+from .controller.plant import Plant as Plant
+from .controller.plant import Sensor as Sensor
+from .controller.plant import Simulation as Simulation
+from .controller.plant import Spec as Spec
+from .controller.plant import Step as Step
+from .controller.policy import Policy as Policy
+from .controller.policy import TablePolicy as TablePolicy
+from .controller.settings import Settings as Settings
+from .controller.tabular.table import TableLearner as TableLearner
+from .controller.timing import Timing as Timing
+from .drivers.errors import BadLink as BadLink
+from .drivers.errors import LinkError as LinkError
+from .drivers.link import Link as Link
+from .experiments.comparison import Comparison as Comparison
+from .experiments.comparison import compare as compare
+from .session import Result as Result
+from .store.folder import open_run as open_run
+from .training import train as train
+from .training import train_async as train_async
+
+__version__: str
