@@ -73,8 +73,7 @@ def live(plant, out, file_limit=None, **options):
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     with contextlib.suppress(epochq.StorageFault):
-        session = Session(plant, episodes=ENDLESS - 1, out=out, resume=True, **options)
-        session.run.observers.append(Diary())
+        session = Session(plant, episodes=ENDLESS - 1, out=out, resume=True, observers=[Diary()], **options)
         session.execute_blocking()
 
 

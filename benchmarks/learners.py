@@ -110,8 +110,7 @@ class UntilBalanced(Observer):
 
 def falls(seed):
     settings = {"learner.name": "actor-critic", "task.preset": "barto"}
-    session = Session("cartpole", episodes=300, seed=seed, settings=settings)
-    session.run.observers.append(UntilBalanced())
+    session = Session("cartpole", episodes=300, seed=seed, settings=settings, observers=[UntilBalanced()])
     session.execute_blocking()
     return sum(episode.outcome == "terminated" for episode in session.run.episodes)
 

@@ -126,8 +126,14 @@ def learn(kind, options, seed):
         emulator(url, "--seed", seed, *options),
     ):
         settings = {"loop.max_steps": 500}
-        session = Session("cartpole", episodes=MOST_EPISODES, seed=seed, link=url, settings=settings)
-        session.run.observers.append(UntilBalanced())
+        session = Session(
+            "cartpole",
+            episodes=MOST_EPISODES,
+            seed=seed,
+            link=url,
+            settings=settings,
+            observers=[UntilBalanced()],
+        )
         with contextlib.suppress(Stopped):
             session.execute_blocking()
     return session.run.episodes, session.run.timing()

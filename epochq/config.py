@@ -18,6 +18,7 @@ from epochq.controller.settings import Settings, parse, suggest
 from epochq.plants.continuous import NAMES, Rig, load_rig, physics_named
 from epochq.plants.loading import read_text
 from epochq.plants.merging import MAX_DEPTH, Patch, Table, merge, with_key
+from epochq.telemetry.options import TelemetryOptions
 
 ROBOT = "robot"
 """The label of a plant that has a task and no name."""
@@ -42,7 +43,7 @@ class _Tables(Settings):
     task: Table = Field(default_factory=dict)
     learner: Table = Field(default_factory=dict)
     link: Table = Field(default_factory=dict)
-    telemetry: Table = Field(default_factory=dict)
+    telemetry: TelemetryOptions = Field(default_factory=TelemetryOptions)
     loop: LoopOptions = Field(default_factory=LoopOptions)
     log: LogOptions = Field(default_factory=LogOptions)
 
@@ -63,7 +64,7 @@ class Config:
     learner_name: str
     learner: Table
     link: Table
-    telemetry: Table
+    telemetry: TelemetryOptions
     loop: LoopOptions
     log: LogOptions
 
@@ -113,14 +114,8 @@ class Request:
         rig = None
         if physics_named(name) if name else tables.task and self.given is None:
             changes = [layer.get("task", {}) for layer in self.layers]
-            rig = load_rig(
-                name,
-                plant,
-                *changes,
-                folder=self.folder,
-                rate_hz=tables.loop.rate_hz,
-                stored=stored.get("task"),
-            )
+            rate_hz, old_task = tables.loop.rate_hz, stored.get("task")
+            rig = load_rig(name, plant, *changes, folder=self.folder, rate_hz=rate_hz, stored=old_task)
         elif tables.task:
             plant_is = name or "a plant given as an object"
             raise BadInput(

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from epochq.controller.checks import consult
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.loop import Run
-from epochq.controller.observer import Episode
+from epochq.controller.observer import Episode, Observer
 from epochq.controller.plant import Simulation
 from epochq.controller.policy import Policy
 from epochq.controller.settings import parse
@@ -39,7 +39,7 @@ class Result:
     def __init__(self, run: Run, out: Path | None) -> None:
         self.episodes: list[Episode] = run.episodes
         self.timing: Timing = run.timing()
-        self.health = {**run.plant.health, **run.learner.health}
+        self.health = {**run.health().plant, **run.health().learner}
         self.diagnosis: str | None = consult(run.learner, "diagnosis")
         """Why it has not learned, if the learner can tell."""
         self.out = out
@@ -85,6 +85,7 @@ class Session:
         start_from: PathLike | None = None,
         frozen: bool = False,
         watch: bool = False,
+        observers: Sequence[Observer] = (),
     ) -> None:
         flags = parse(Flags, {"episodes": episodes, "seed": seed, "realtime": realtime, "frozen": frozen})
         if resume and out is None:
@@ -101,15 +102,12 @@ class Session:
             origin = origin_of(request, flags, folder, start_from)
             config = origin.resolve()
             self._assemble(config, request.label, origin, folder)
-            if config.telemetry or watch:
+            if config.telemetry.url or watch:
                 from epochq.telemetry.observer import Telemetry
-                from epochq.telemetry.options import TelemetryOptions
 
-                options = parse(TelemetryOptions, config.telemetry, "telemetry")
-                if options.url or watch:
-                    self.run.observers.append(
-                        Telemetry(options, watch, self.label, config.learner_name, self.out)
-                    )
+                telemetry = Telemetry(config.telemetry, watch, self.label, config.learner_name, self.out)
+                self.run.observers.append(telemetry)
+            self.run.observers += observers
             self._held = held.pop_all()
 
     def _assemble(self, config: Config, label: str, origin: Origin, folder: RunFolder | None) -> None:
@@ -144,16 +142,13 @@ class Session:
     def execute_blocking(self) -> None:
         with stopping_on_signals(self.run.abort, self.run.interrupt):
             if not _inside_event_loop():
-                return self._execute_on_a_new_loop()
+                return eventloop.run(self.execute())
             # A notebook's own loop is busy with this very call, so the run gets a thread.
             with ThreadPoolExecutor(1, "epochq-loop") as pool:
                 try:
-                    return pool.submit(self._execute_on_a_new_loop).result()
+                    return pool.submit(eventloop.run, self.execute()).result()
                 finally:
                     self.run.abort(Stopped("interrupted"))
-
-    def _execute_on_a_new_loop(self) -> None:
-        eventloop.run(self.execute())
 
 
 def _inside_event_loop() -> bool:

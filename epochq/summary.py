@@ -13,19 +13,16 @@ _MAX_ROWS, _MAX_COLUMNS = 50, 60
 def summarize(label: str, plant: Plant, result: Result) -> str:
     episodes, last = result.episodes, result.episodes[-10:]
     faults = sum(episode.outcome == "fault" for episode in episodes)
+    steps = sum(episode.steps for episode in episodes)
+    faulty = f", {faults} ended by a fault" if faults else ""
     lines = [
-        f"\n{label}: {len(episodes):,} episode{'s' * (len(episodes) > 1)}, "
-        f"{sum(episode.steps for episode in episodes):,} steps"
-        + f", {faults} ended by a fault"
-        * bool(faults),
+        f"\n{label}: {len(episodes):,} episode{'s' * (len(episodes) > 1)}, {steps:,} steps{faulty}",
         f"last {len(last)}: {fmean(e.steps for e in last):,.1f} steps and "
         f"reward {fmean(e.reward for e in last):.6g} on average",
         *(_timing(result.timing) if result.timing.ticks else ()),
     ]
-    if counters := [
-        f"{name.replace('_', ' ')}: {round(value, 2):,.10g}" for name, value in result.health.items() if value
-    ]:
-        lines.append("; ".join(counters))
+    if counters := {name.replace("_", " "): value for name, value in result.health.items() if value}:
+        lines.append("; ".join(f"{name}: {round(value, 2):,.10g}" for name, value in counters.items()))
     if isinstance(plant, Grid):
         route = plant.route(result.policy)
         rows = route.picture

@@ -54,15 +54,11 @@ def _keeping_the_result(session: Session) -> Iterator[None]:
     """Signals end the program as they usually would, but only after the stop. A stop button just returns."""
     try:
         yield
-    except BaseException as raised:
-        error = raised
-        if isinstance(raised, Stopped):
-            if not raised.signal_number:
+    except BaseException as error:
+        if isinstance(error, Stopped):
+            if not error.signal_number:
                 return
-            error = (
-                KeyboardInterrupt()
-                if raised.signal_number == signal.SIGINT
-                else SystemExit(raised.exit_status)
-            )
+            interrupted = error.signal_number == signal.SIGINT
+            error = KeyboardInterrupt() if interrupted else SystemExit(error.exit_status)
         error.result = session.result()  # type: ignore[attr-defined]
         raise error from error.__cause__

@@ -45,18 +45,17 @@ class Referee(Observer):
         ticks, self.position = ring.view(self.position, ring.count)[1:], ring.count
         self.verdicts.append(self.solved(Trial(ticks["reward"].tolist(), bool(ticks["terminated"][-1]))))
         self.in_a_row = self.in_a_row + 1 if self.verdicts[-1] else 0
-        if self.trials < math.inf:
-            return
         before = len(self.verdicts) - self.in_a_row
-        if self.in_a_row == self.streak:
-            self.trials, run.target = before, len(self.verdicts) + self.encore
-        elif before > self.limit:
-            run.target = 0
+        if self.trials == math.inf and self.in_a_row == self.streak:
+            self.trials = before
+        given_up = self.trials == math.inf and before > self.limit
+        if given_up or len(self.verdicts) == self.trials + self.streak + self.encore:
+            run.finish()
 
     def watch(self, plant, seed, settings=None):
         """Train as `epochq.train` does, which has no way to stop early. Returns the result."""
-        session = Session(plant, episodes=self.limit + self.streak, seed=seed, settings=settings)
-        session.run.observers.append(self)
+        episodes = self.limit + self.streak + self.encore
+        session = Session(plant, episodes=episodes, seed=seed, settings=settings, observers=[self])
         session.execute_blocking()
         return session.result()
 

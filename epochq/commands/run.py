@@ -59,8 +59,8 @@ def run(
             start_from=start_from,
             frozen=frozen,
             watch=watch,
+            observers=[Progress()],
         )
-        session.run.observers.append(Progress())
         try:
             session.execute_blocking()
         finally:

@@ -33,9 +33,7 @@ class Goal:
 
     def near_the_best_of(self, arms: Iterable[Sequence[Record]]) -> "Goal":
         """For a plant with no target of its own. It gets none if no learner improves."""
-        merits = [
-            np.mean([self._merits(record) for record in records], axis=0) for records in arms if records
-        ]
+        merits = [np.mean(list(map(self._merits, records)), axis=0) for records in arms if records]
         if self.target is not None or not merits:
             return self
         best = max(fmean(curve[-window(len(curve)) :]) for curve in merits)
@@ -66,8 +64,7 @@ class Goal:
 
     def _merits(self, record: Record) -> Floats:
         """Scores, turned so that more is better."""
-        merits: Floats = self._sign * np.array(self.scores(record), float)
-        return merits
+        return np.multiply(self._sign, self.scores(record), dtype=float)
 
 
 def window(episodes: int) -> int:
@@ -76,7 +73,7 @@ def window(episodes: int) -> int:
 
 def goal_of(plant: Plant, config: Config) -> Goal:
     if isinstance(plant, Grid) and PIT not in (cells := "".join(plant.spec.layout)):
-        if type(plant) is not Grid or config.plant.get("slip"):
+        if type(plant) is not Grid or plant.options.slip:
             return Goal("steps")
         distances = distances_to_goal(plant.spec.layout)
         shortest = fmean(distance for distance, cell in zip(distances, cells, strict=True) if cell == START)

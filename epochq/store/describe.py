@@ -15,6 +15,7 @@ from epochq.store.settings import WITHHELD, storable
 def describe(config: Config, label: str, plant: Table, learner: Learner, **facts: Any) -> Manifest:
     """`plant` is the built plant's settings. A built-in task is stored whole, as defaults are."""
     spec, task = learner.spec, config.rig and config.rig.task
+    telemetry = config.telemetry.model_dump(exclude_unset=True)
     settings = {
         "plant": plant,
         "task": task.table.model_dump(exclude_unset=True) if task else {},
@@ -22,7 +23,7 @@ def describe(config: Config, label: str, plant: Table, learner: Learner, **facts
         "loop": config.loop.model_dump(),
         "log": config.log.model_dump(),
         "link": config.link and config.link | {"url": WITHHELD},
-        "telemetry": config.telemetry and config.telemetry | {"url": WITHHELD},
+        "telemetry": telemetry and telemetry | {"url": WITHHELD},
     }
     return Manifest(
         format=FORMAT,
