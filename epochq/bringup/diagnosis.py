@@ -33,6 +33,27 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
 
 
+def report(found: Diagnosis) -> str:
+    readings = (f"{name} = {'failed' if r is None else f'{r:.4g}'}" for name, r in found.sensors.items())
+    rows = [
+        ("link", found.link),
+        ("sensors", ", ".join(readings)),
+        ("actuators", ", ".join(found.actuators)),
+        ("reset", "automatic" if found.resets_itself else "manual"),
+    ]
+    if measured := found.measured:
+        trip = "{p50:.2f} ms median, {p99:.2f} ms p99, {max:.2f} ms at worst".format(**measured.round_trip_ms)
+        late = f" (at that rate, actions are {measured.lag_ticks} tick(s) late)" if measured.lag_ticks else ""
+        rows += [
+            ("round trip", trip),
+            ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
+            ("rate", f"holds up to {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
+            ("watchdog", f"stops the device {measured.watchdog_ms:,} ms after the host fails"),
+        ]
+    rows += [("note", note) for note in found.notes]
+    return "\n".join(f"{label:<11} {text}" for label, text in rows)
+
+
 async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis:
     async with table.conversation() as conversation:
         welcome, link = conversation.welcome, conversation.link

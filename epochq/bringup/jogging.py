@@ -43,6 +43,23 @@ class Jog:
         return change is not None and abs(change) > (self.at_rest[sensor] or 0.0)
 
 
+def report(one: Jog, task: Task) -> str:
+    values = ", ".join(f"{name} = {value:g}" for name, value in one.values.items())
+    if not one.seconds:
+        return f"{one.action} ({values}) was not driven: {one.hazard}"
+    cut = f", cut short: {one.hazard}" if one.hazard else ""
+    lines, width = [f"{one.action} ({values}) for {one.seconds:.2f} s{cut}"], max(map(len, one.before))
+    for sensor in task.sensors:
+        before, after, change = (
+            f"{'failed':>9}" if (number := part[sensor.name]) is None else f"{number:+9.4f}"
+            for part in (one.before, one.after, one.change)
+        )
+        line = f"  {sensor.name:<{width}} {before} -> {after}   change {change} {sensor.unit}".rstrip()
+        unclear = one.change[sensor.name] and not one.moved(sensor.name)
+        lines.append(f"{line}   (no more than at rest)" if unclear else line)
+    return "\n".join(lines)
+
+
 def chosen_actions(task: Task, names: Sequence[str]) -> list[tuple[str, tuple[float, ...]]]:
     """With no names: each declared action, or each actuator alone at each end of its range."""
     known = dict(zip(task.action_names, task.action_values, strict=True))

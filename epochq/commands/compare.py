@@ -1,15 +1,12 @@
 """`epochq compare`."""
 
-import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from epochq.commands.options import JsonOption, parse_settings
+from epochq.commands.options import JsonOption, OutOption, parse_settings
 from epochq.controller.errors import BadInput
 
-OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")]
 ResumeOption = Annotated[bool, typer.Option("--resume", help="Run only the trials that --out lacks.")]
 JobsOption = Annotated[int | None, typer.Option(help="Processes to run trials in.  [default: one per core]")]
 DaskOption = Annotated[
@@ -61,7 +58,7 @@ def compare(
         result = comparison.compare(
             plants,
             [name.strip() for name in ",".join(learners or LEARNERS.built_in).split(",") if name.strip()],
-            settings=parse_settings(settings) | ({} if link is None else {"link.url": link}),
+            settings=parse_settings(settings, link),
             vary=dict(map(_choices, vary or ())),
             seeds=seeds,
             episodes=episodes,
@@ -74,10 +71,7 @@ def compare(
             progress=progress,
         )
     assert folder
-    print(json.dumps(result.as_json() | {"out": str(folder)}) if as_json else result, flush=True)
-    if console.can_plot():
-        result.plot(folder / "curves.png")
-    console.log.info("saved in %s", folder)
+    console.deliver(result, folder, as_json, lambda: result.plot(folder / "curves.png"))
     console.report_failures(result.failures, folder)
 
 

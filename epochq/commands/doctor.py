@@ -1,15 +1,13 @@
 """`epochq doctor`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
 from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
 from epochq.controller.errors import BadInput, PlantFault
-
-if TYPE_CHECKING:
-    from epochq.bringup.diagnosis import Diagnosis
 
 
 def doctor(
@@ -22,9 +20,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """List the serial ports, or measure a link and name likely causes of trouble. Moves nothing."""
-    from dataclasses import asdict
-
-    from epochq.bringup.diagnosis import diagnose
+    from epochq.bringup.diagnosis import diagnose, report
     from epochq.catalog import rig_for
     from epochq.config import load_config
     from epochq.plants.link_table import link_errors, link_table
@@ -32,21 +28,19 @@ def doctor(
 
     if not 0 < seconds <= 60:
         raise BadInput(f"--seconds: must be above 0 and at most 60, not {seconds:g}")
-    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link is not None else {}))
+    config = load_config(plant, parse_settings(settings, link))
     task = rig_for(config).task if plant else None
     if not config.link:
         _list_ports(as_json)
         return
     with link_errors():
         found = run_until_signal(diagnose(link_table(config.link), task, seconds))
-    print(json.dumps(asdict(found)) if as_json else _report(found))
+    print(json.dumps(asdict(found)) if as_json else report(found))
     if found.problems:
         raise PlantFault("; and ".join(found.problems))
 
 
 def _list_ports(as_json: bool) -> None:
-    from dataclasses import asdict
-
     from epochq.bringup.ports import ports
 
     found = ports()
@@ -58,24 +52,3 @@ def _list_ports(as_json: bool) -> None:
     if not found:
         print("No serial ports. Is the board plugged in, with a cable that carries data as well as power?")
     print("To measure a link: epochq doctor --link serial:PORT, or --link mqtt://HOST:PORT/NAME")
-
-
-def _report(found: "Diagnosis") -> str:
-    readings = (f"{name} = {'failed' if r is None else f'{r:.4g}'}" for name, r in found.sensors.items())
-    rows = [
-        ("link", found.link),
-        ("sensors", ", ".join(readings)),
-        ("actuators", ", ".join(found.actuators)),
-        ("reset", "automatic" if found.resets_itself else "manual"),
-    ]
-    if measured := found.measured:
-        trip = "{p50:.2f} ms median, {p99:.2f} ms p99, {max:.2f} ms at worst".format(**measured.round_trip_ms)
-        late = f" (at that rate, actions are {measured.lag_ticks} tick(s) late)" if measured.lag_ticks else ""
-        rows += [
-            ("round trip", trip),
-            ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
-            ("rate", f"holds up to {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
-            ("watchdog", f"stops the device {measured.watchdog_ms:,} ms after the host fails"),
-        ]
-    rows += [("note", note) for note in found.notes]
-    return "\n".join(f"{label:<11} {text}" for label, text in rows)

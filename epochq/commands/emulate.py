@@ -1,10 +1,14 @@
 """`epochq emulate`: a simulated device on a real link."""
 
+import json
+import logging
+import time
 from typing import Annotated
 
 import typer
 
 from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
+from epochq.controller.errors import BadInput
 
 
 def emulate(
@@ -27,31 +31,21 @@ def emulate(
     as_json: JsonOption = False,
 ) -> None:
     """Be a simulated device on a real link. serial:PATH makes a pty, and links PATH to it."""
-    import json
-    import logging
-    import time
-
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.controller.errors import BadInput
     from epochq.drivers.faults import Faults
     from epochq.drivers.links import make_link
     from epochq.plants.emulator import Emulator
     from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
 
-    for name, value, most in (
-        ("latency-ms", latency_ms, 10_000),
-        ("jitter-ms", jitter_ms, 10_000),
-        ("loss", loss, 1),
-        ("corrupt", corrupt, 1),
-        ("repeat", repeat, 1),
-        ("reorder", reorder, 1),
-    ):
-        if not 0 <= value <= most:
+    delays = {"latency-ms": latency_ms, "jitter-ms": jitter_ms}
+    shares = {"loss": loss, "corrupt": corrupt, "repeat": repeat, "reorder": reorder}
+    for name, value in (delays | shares).items():
+        if not 0 <= value <= (most := 1 if name in shares else 10_000):
             raise BadInput(f"--{name}: must be from 0 to {most}, not {value:g}")
-    faults = Faults(latency_ms / 1000, jitter_ms / 1000, loss, corrupt, repeat, reorder)
-    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
+    faults = Faults(latency_ms / 1000, jitter_ms / 1000, **shares)
+    config = load_config(plant, parse_settings(settings, link or None))
     table, rig = link_table(config.link), rig_for(config)
 
     def changed(event: str) -> None:

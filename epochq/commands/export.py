@@ -1,9 +1,14 @@
 """`epochq export`."""
 
+import logging
+import pkgutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from epochq.commands.options import RunArgument
+from epochq.extras import need
 
 _WRITERS = {
     ".csv": "epochq.export.tables:write_csv",
@@ -14,7 +19,7 @@ _WRITERS = {
 
 
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    run: RunArgument,
     file: Annotated[
         Path,
         typer.Argument(
@@ -23,10 +28,6 @@ def export(
     ],
 ) -> None:
     """Write a run's ticks or policy for another tool."""
-    import logging
-    import pkgutil
-
-    from epochq.extras import need
     from epochq.store.folder import open_run
     from epochq.store.output import extension_of, output_file
 

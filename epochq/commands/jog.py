@@ -2,16 +2,13 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
 from epochq.commands.options import JsonOption, LinkOption, SetOption, parse_settings
 from epochq.controller.errors import BadInput, PlantFault
-
-if TYPE_CHECKING:
-    from epochq.bringup.jogging import Jog
-    from epochq.plants.task import Task
 
 _SHORTEST_S, _LONGEST_S = 0.1, 5
 _SETTLE_S = 0.3
@@ -24,10 +21,7 @@ def jog(
     link: LinkOption = None,
     action: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Only this action, or ACTUATOR=VALUE.  [default: each in turn]",
-        ),
+        typer.Option(metavar="NAME", help="Only this action, or ACTUATOR=VALUE.  [default: each in turn]"),
     ] = None,
     seconds: Annotated[
         float | None, typer.Option(help="How long to drive each one.  [default: 0.1, or two ticks if longer]")
@@ -36,10 +30,8 @@ def jog(
     as_json: JsonOption = False,
 ) -> None:
     """Drive each action briefly and show how the sensors answer, to check the signs."""
-    from dataclasses import asdict
-
     from epochq import eventloop
-    from epochq.bringup.jogging import chosen_actions, jog_action
+    from epochq.bringup.jogging import Jog, chosen_actions, jog_action, report
     from epochq.catalog import rig_for
     from epochq.config import load_config
     from epochq.plants.link_table import Wiring, link_errors, link_table
@@ -48,7 +40,7 @@ def jog(
 
     if seconds is not None and not 0 < seconds <= _LONGEST_S:
         raise BadInput(f"--seconds: must be above 0 and at most {_LONGEST_S}, not {seconds:g}")
-    config = load_config(plant, parse_settings(settings) | ({"link.url": link} if link else {}))
+    config = load_config(plant, parse_settings(settings, link or None))
     task, table = rig_for(config).task, link_table(config.link)
     actions = chosen_actions(task, action or ())
     drive_s = seconds or min(max(_SHORTEST_S, 2 / task.rate_hz), _LONGEST_S)
@@ -66,7 +58,7 @@ def jog(
                     await eventloop.sleep(_SETTLE_S)
                 jogs.append(await jog_action(conversation, task, name, values, drive_s))
                 if not as_json:
-                    print(_report(jogs[-1], task), flush=True)
+                    print(report(jogs[-1], task), flush=True)
 
     with link_errors():
         run_until_signal(each_action(), drives=True)
@@ -79,20 +71,3 @@ def jog(
     for one in jogs:
         if not one.seconds:
             raise PlantFault(f"{one.action} was not driven, because {one.hazard}")
-
-
-def _report(one: "Jog", task: "Task") -> str:
-    values = ", ".join(f"{name} = {value:g}" for name, value in one.values.items())
-    if not one.seconds:
-        return f"{one.action} ({values}) was not driven: {one.hazard}"
-    cut = f", cut short: {one.hazard}" if one.hazard else ""
-    lines, width = [f"{one.action} ({values}) for {one.seconds:.2f} s{cut}"], max(map(len, one.before))
-    for sensor in task.sensors:
-        before, after, change = (
-            f"{'failed':>9}" if (number := part[sensor.name]) is None else f"{number:+9.4f}"
-            for part in (one.before, one.after, one.change)
-        )
-        line = f"  {sensor.name:<{width}} {before} -> {after}   change {change} {sensor.unit}".rstrip()
-        unclear = one.change[sensor.name] and not one.moved(sensor.name)
-        lines.append(f"{line}   (no more than at rest)" if unclear else line)
-    return "\n".join(lines)

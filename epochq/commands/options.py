@@ -1,19 +1,14 @@
 """Arguments that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from epochq.controller.errors import BadInput
 
-PlantArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="PLANT",
-        help="A built-in plant such as maze or cartpole, a map, a .toml config, gym:ID or file.py:Class.",
-        show_default=False,
-    ),
-]
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config field, such as learner.gamma=0.9."),
@@ -24,7 +19,7 @@ LinkOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 
 
-def parse_settings(pairs: list[str] | None) -> dict[str, object]:
+def parse_settings(pairs: list[str] | None, link: str | None = None) -> dict[str, object]:
     """Each value is read as TOML. What is not TOML is text, so that names and URLs need no quotes."""
     import tomllib
 
@@ -38,4 +33,4 @@ def parse_settings(pairs: list[str] | None) -> dict[str, object]:
             settings[key] = tomllib.loads(f"value = {text}")["value"]
         except (tomllib.TOMLDecodeError, RecursionError):
             settings[key] = text
-    return settings
+    return settings if link is None else settings | {"link.url": link}

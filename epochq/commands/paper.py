@@ -1,12 +1,11 @@
 """`epochq paper`."""
 
-import json
 from typing import Annotated
 
 import typer
 
-from epochq.commands.compare import DaskOption, JobsOption, OutOption, ResumeOption
-from epochq.commands.options import JsonOption
+from epochq.commands.compare import DaskOption, JobsOption, ResumeOption
+from epochq.commands.options import JsonOption, OutOption
 
 
 def paper(
@@ -35,7 +34,4 @@ def paper(
     console.report_failures(comparison.failures, folder)
     result = Replication(comparison)
     result.write_csv(folder)
-    print(json.dumps(result.as_json() | {"out": str(folder)}) if as_json else result, flush=True)
-    if console.can_plot():
-        result.plot(folder)
-    console.log.info("saved in %s", folder)
+    console.deliver(result, folder, as_json, lambda: result.plot(folder))

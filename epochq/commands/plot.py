@@ -5,15 +5,17 @@ from typing import Annotated
 
 import typer
 
+from epochq.commands.options import RunArgument
+from epochq.extras import need
+
 
 def plot(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    run: RunArgument,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help=".png, .svg or .pdf.  [default: RUN/plot.png]")
     ] = None,
 ) -> None:
     """Draw a run's learning curve, timing and policy, and print the picture's path."""
-    from epochq.extras import need
     from epochq.store.folder import open_run
     from epochq.store.output import extension_of, output_file
 

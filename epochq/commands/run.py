@@ -1,5 +1,6 @@
 """`epochq run`."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Annotated
 
 import typer
 
-from epochq.commands.options import JsonOption, LinkOption, PlantArgument, SetOption, parse_settings
+from epochq.commands.options import JsonOption, LinkOption, OutOption, SetOption, parse_settings
+
+_PLANTS = "A built-in plant such as maze or cartpole, a map, a .toml config, gym:ID or file.py:Class."
 
 
 def run(
-    plant: PlantArgument,
+    plant: Annotated[str, typer.Argument(metavar="PLANT", help=_PLANTS, show_default=False)],
     episodes: Annotated[
         int | None, typer.Option(help="The run's total, resumed or not.  [default: 50]")
     ] = None,
@@ -23,9 +26,7 @@ def run(
         bool, typer.Option("--realtime", help="Keep real time, as a link always does.")
     ] = False,
     link: LinkOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")
-    ] = None,
+    out: OutOption = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or start it.")] = False,
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="DIR", help="Start from another run's learning.")
@@ -37,8 +38,6 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Learn to control a plant."""
-    import contextlib
-
     from epochq.progress import Progress
     from epochq.session import Session
     from epochq.store.folder import fresh_folder

@@ -1,12 +1,14 @@
 """What the two experiment commands share on the terminal."""
 
 import contextlib
+import json
 import logging
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -54,13 +56,16 @@ def showing_progress(out: Path | None) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def can_plot() -> bool:
+def deliver(result: Any, out: Path, as_json: bool, plot: Callable[[], None]) -> None:
+    """Print the result, and then `plot` it if that part is installed."""
+    print(json.dumps(result.as_json() | {"out": str(out)}) if as_json else result, flush=True)
     try:
         need("plot")
     except BadInput as missing:
         log.warning("no plot: %s", missing)
-        return False
-    return True
+    else:
+        plot()
+    log.info("saved in %s", out)
 
 
 def report_failures(failures: Sequence[Failure], out: Path) -> None:
