@@ -119,7 +119,7 @@ class Session:
             learner = make_learner(config, origin.fit(plant.spec), flags.seed or 0)
         facts = {"episodes": self.episodes, "realtime": realtime, "frozen": flags.frozen}
         manifest = describe(config, label, plant_settings, learner, started_from=origin.started_from, **facts)
-        manifest = origin.teach(learner, manifest)
+        manifest = origin.restore(learner, manifest)
         past, history = origin.past()
         self.run = Run(
             plant,

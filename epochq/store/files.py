@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 
 @contextlib.contextmanager
@@ -37,13 +37,18 @@ def unless_held() -> contextlib.suppress:
     return contextlib.suppress(PermissionError)
 
 
-def identity(path: Path) -> tuple[int, int] | None:
+class Identity(NamedTuple):
+    inode: int
+    modified_ns: int
+
+
+def identity(path: Path) -> Identity | None:
     """Tells a file from another that later takes its name. None if there is no such file."""
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return status.st_ino, status.st_mtime_ns
+    return Identity(status.st_ino, status.st_mtime_ns)
 
 
 def sync(file: IO[bytes]) -> None:

@@ -21,7 +21,7 @@ from epochq.controller.observer import Episode
 from epochq.controller.ticks import tick_dtype
 from epochq.store.checkpoint import Checkpoint, Damaged, is_whole
 from epochq.store.episodes import History, unpack
-from epochq.store.files import drafting, identity, replacing, sync_folder, unless_held
+from epochq.store.files import Identity, drafting, identity, replacing, sync_folder, unless_held
 from epochq.store.manifest import Manifest, check_format
 from epochq.store.migrations import old_tick_layouts
 from epochq.store.ticklog import TickLog
@@ -41,8 +41,8 @@ class RunFolder:
         self._others = (self.table, self.archive, self._about, self._about_draft)
         self._fell_back = False
         self._held = contextlib.ExitStack()
-        self._our_lock: tuple[int, int] | None = None
-        self._our_latest: tuple[int, int] | None = None
+        self._our_lock: Identity | None = None
+        self._our_latest: Identity | None = None
 
     def has_run(self) -> bool:
         return self._latest.exists() or self._previous.exists() or any(map(is_whole, self._drafts()))
@@ -124,9 +124,6 @@ class RunFolder:
             raise BadInput(f"{' and '.join(damage.values())}, and there is no other checkpoint")
         raise BadInput(f"{self.path} holds no run" if self.path.is_dir() else f"{self.path}: no such folder")
 
-    def episodes(self, checkpoint: Checkpoint) -> list[Episode]:
-        return unpack(checkpoint.history.rows(self.archive))
-
     def cut_short(self, checkpoint: Checkpoint) -> list[Episode]:
         """Real-time episodes that were logged after a checkpoint. They happened, so they count, as faults."""
         if not checkpoint.manifest.realtime:
@@ -191,7 +188,7 @@ class RunFolder:
     def _still_locked(self) -> bool:
         # An open file keeps its number, and another process's attempt on the lock may change its time.
         now = identity(self._lock)
-        return bool(now and self._our_lock and now[0] == self._our_lock[0])
+        return bool(now and self._our_lock and now.inode == self._our_lock.inode)
 
     def _drafts(self) -> list[Path]:
         """Newest first."""

@@ -62,11 +62,8 @@ def _as_ticks(samples: NDArray[Any], action_values: NDArray[np.float64]) -> Tick
     ticks["readings"] = np.where(extra[:, None], samples["before"], samples["after"])
     ticks["applied"] = np.where(extra, samples["actions"][:, 1], samples["actions"][:, 0])
     ticks["applied_command"] = action_values[ticks["applied"]]
-    ticks["reward"], ticks["terminated"], ticks["trusted"] = (
-        samples["reward"],
-        samples["terminated"] & ~extra,
-        ~extra,
-    )
+    ticks["reward"], ticks["trusted"] = samples["reward"], ~extra
+    ticks["terminated"] = samples["terminated"] & ~extra
     return ticks
 
 

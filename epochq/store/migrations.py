@@ -82,9 +82,8 @@ def _discrete_epoch_gets_standard_names(old: Contents) -> None:
         ("findings", "summary", "repeated stochastic novelty changed"),
     ):
         records = arrays.pop(was)
-        arrays[name] = rename_fields(
-            records, dict(zip(records.dtype.names or (), fields.split(), strict=True))
-        )
+        names = dict(zip(records.dtype.names or (), fields.split(), strict=True))
+        arrays[name] = rename_fields(records, names)
     now, schedule = arrays.pop("now"), arrays.pop("schedule")
     status = {
         "state": now["state"],

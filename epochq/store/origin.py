@@ -1,7 +1,7 @@
 """Where a run starts: from nothing, from another run's learning, or where it left off.
 
-A session has its origin `resolve` the request, builds the plant and the learner, and then has it `teach` the
-learner.
+A session has its origin `resolve` the request, builds the plant and the learner, and has it `restore` the
+learning.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from epochq.controller.plant import Spec
 from epochq.controller.settings import Settings, parse
 from epochq.plants.merging import Table
 from epochq.plants.task_table import TaskTable
-from epochq.store.episodes import History
+from epochq.store.episodes import History, unpack
 from epochq.store.folder import RunFolder
 from epochq.store.manifest import Manifest
 from epochq.store.settings import Change, changes, storable, withheld_keys
@@ -60,7 +60,7 @@ class Origin:
         """The plant as the learner is to see it."""
         return spec
 
-    def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
+    def restore(self, learner: Learner, manifest: Manifest) -> Manifest:
         """Refuse a learner that does not fit, or else load it. Returns the manifest to store."""
         return manifest
 
@@ -132,7 +132,7 @@ class _Stored(Origin):
             raise BadInput(f"{self._folder.path} {self._refusal}: {difference}{advice}")
 
 
-class Borrowed(_Stored):
+class WarmStart(_Stored):
     """From another run's learning."""
 
     _refusal = "holds learning that does not fit"
@@ -147,7 +147,7 @@ class Borrowed(_Stored):
             )
         return self._resolve_on({"learner": stored})
 
-    def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
+    def restore(self, learner: Learner, manifest: Manifest) -> Manifest:
         old = self._old
         misfits = list(changes(old.table, manifest.table))
         # A map is known by its checksum, and a robot's own task by its sensors and actions.
@@ -181,7 +181,7 @@ class Resumed(_Stored):
         # Telemetry can let others start motion, so it is on only when it is asked for.
         return self._resolve_on({name: table for name, table in old.settings.items() if name != "telemetry"})
 
-    def teach(self, learner: Learner, manifest: Manifest) -> Manifest:
+    def restore(self, learner: Learner, manifest: Manifest) -> Manifest:
         old, new, advice = self._old, manifest, "; --from starts a new run from its learning"
         self._refuse(changes(old.table, new.table))
         self._refuse(changes(_task(old), _task(new), "task."), advice)
@@ -203,7 +203,7 @@ class Resumed(_Stored):
 
     def past(self) -> tuple[Past | None, History]:
         checkpoint, folder = self._checkpoint, self._folder
-        episodes = folder.episodes(checkpoint) + folder.cut_short(checkpoint)
+        episodes = unpack(checkpoint.history.rows(folder.archive)) + folder.cut_short(checkpoint)
         log.info("resuming %s after episode %d", folder.path, len(episodes))
         return Past(episodes, checkpoint.random_state), checkpoint.history
 
@@ -215,7 +215,7 @@ def origin_of(
     if folder and folder.has_run():
         return Resumed(request, flags, folder)
     if start_from is not None:
-        return Borrowed(request, flags, RunFolder(Path(start_from)))
+        return WarmStart(request, flags, RunFolder(Path(start_from)))
     return Origin(request, flags)
 
 

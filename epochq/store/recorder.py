@@ -78,8 +78,7 @@ class Recorder(Observer):
                 raise self._fault
         else:
             # No checkpoint can be made within an episode, so save now if the next is likely to end too late.
-            now = perf_counter()
-            self._catch_up(run, early_s=now - self._rested)
+            self._catch_up(run, early_s=perf_counter() - self._rested)
             self._rested = perf_counter()
 
     def paused(self, run: RunView) -> None:
@@ -202,9 +201,8 @@ class Recorder(Observer):
             try:
                 with self._flushing:
                     if self._folder.reclaim():
-                        self._notices[f"{self._folder.path} was deleted, so the run is saved there again"] = (
-                            False
-                        )
+                        notice = f"{self._folder.path} was deleted, so the run is saved there again"
+                        self._notices[notice] = False
                         self._due = 0.0
                     write()
                     return

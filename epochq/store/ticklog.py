@@ -120,7 +120,6 @@ class TickWriter:
         self._paths = deque(log.files())
         # An older file counts as the rows of today that would take its room.
         self._rows = deque(math.ceil(path.stat().st_size / self._size) for path in self._paths)
-        self._total = sum(self._rows)
         self._file: IO[bytes] | None = None
         self._make_room(0)  # so that the first append is as light as the rest
 
@@ -133,7 +132,6 @@ class TickWriter:
             while data:
                 data = data[file.write(data) :]
             self._rows[-1] += count
-            self._total += count
             if self._durable:
                 sync(file)
 
@@ -153,10 +151,10 @@ class TickWriter:
             self._start_file()
         count = min(wanted, self._file_rows - self._rows[-1])
         with unless_held():  # then the log is over its cap until the reader lets go
-            while self._total + count > self._max_rows:
+            while sum(self._rows) + count > self._max_rows:
                 self._paths[0].unlink(missing_ok=True)
                 self._paths.popleft()
-                self._total -= self._rows.popleft()
+                self._rows.popleft()
                 self.dropped_oldest = True
         self._file = self._file or self._paths[-1].open("ab", buffering=0)
         return self._file, count
