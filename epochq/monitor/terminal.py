@@ -106,15 +106,13 @@ def _details(run: WatchedRun) -> Table:
         lines["sensors"] = _pairs(sample.readings)
     if timing and status.clock == "real":
         lines["period error, µs"] = _pairs(timing.period_error_us)
-        lines["tick, mean µs"] = _pairs(
-            {phase: spent.get("mean") for phase, spent in timing.phase_us.items()}
-        )
+        means = {phase: spent.get("mean") for phase, spent in timing.phase_us.items()}
+        lines["tick, mean µs"] = _pairs(means)
         lines["missed in"] = _pairs(timing.overruns)
     if sweep:
         within = f" of a {_number(sweep.reset_s * 1e3, ' ms')} reset" if status.clock == "real" else ""
-        lines["sweep"] = (
-            _number(sweep.sweep_s * 1e3, " ms") + within + ("" if sweep.finished else ", cut short")
-        )
+        cut = "" if sweep.finished else ", cut short"
+        lines["sweep"] = _number(sweep.sweep_s * 1e3, " ms") + within + cut
     if health:
         lines |= {"link": _pairs(health.link), "learner": _pairs(health.learner)}
         lines["telemetry"] = _pairs({"dropped": status.dropped, **health.telemetry})

@@ -45,9 +45,8 @@ class WatchedRun:
 
     def _take_status(self, status: Status) -> Status:
         known = self.status
-        if (
-            status.state == "offline" and not status.time and self.changes[Status]
-        ):  # a will, written at the start
+        is_will = status.state == "offline" and not status.time  # and so was written at the start
+        if is_will and self.changes[Status]:
             status = known if self.over else replace(known, state="offline", reason=status.reason)
         else:
             self.over = is_over(status.state, status.time)
@@ -97,11 +96,8 @@ class WatchedRun:
     def rank(self) -> int:
         """The silent, which may still be moving; recent failures; the live; and the rest."""
         if self.state in ("offline", "fault"):
-            return (
-                1
-                if (time.time() - self.status.time if self.status.time else self.quiet_s) < _NEWS_FOR_S
-                else 3
-            )
+            age_s = time.time() - self.status.time if self.status.time else self.quiet_s
+            return 1 if age_s < _NEWS_FOR_S else 3
         return 0 if self.state == "silent" else 2 if self.live else 3
 
     def summary(self) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class Telemetry(Observer):
         self._refusal = ""
         self._ending: Ending | None = None
         self._over, self._reviving = threading.Event(), threading.Lock()
-        page = [options.watch_host, options.watch_port] if self._watch else None
+        page = {"host": options.watch_host, "port": options.watch_port} if self._watch else None
         self._orders: dict[str, Any] = {"url": options.url, "page": page, "status": status}
         self.sidecar = Sidecar(self._orders, self._hear)
         try:
@@ -118,9 +118,8 @@ class Telemetry(Observer):
         try:
             policy, (recent, _) = run.policy(), ring.since(ring.count - _TYPICAL_OF_TICKS)
             if policy.learned or not if_learned:
-                self._map = line(
-                    [picture(run.spec, policy, self._axes, recent["readings"], len(run.episodes))]
-                )
+                drawn = picture(run.spec, policy, self._axes, recent["readings"], len(run.episodes))
+                self._map = line([drawn])
                 self._map_due = began + max(_MAP_EVERY_S, (perf_counter() - began) / _MAP_SHARE)
         except Exception as error:
             log.warning("telemetry: there will be no value map: %r", error)
@@ -161,16 +160,16 @@ class Telemetry(Observer):
         elif event == "refused":
             self._refusal = text
         elif event == "port":
-            self._orders["page"][1] = int(text)
+            self._orders["page"]["port"] = int(text)
         else:
             log.log(logging.INFO if event == "info" else logging.WARNING, "%s", text)
 
 
 def _ending(error: BaseException | None) -> Ending:
     if error is None:
-        return "finished", ""
+        return Ending("finished")
     if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
-        return "stopped", "interrupted"
+        return Ending("stopped", "interrupted")
     # Only our own messages are known to hold no secret.
     reason = str(error)[:300] if isinstance(error, EpochqError) else type(error).__name__
-    return "stopped" if isinstance(error, Stopped) else "fault", reason
+    return Ending("stopped" if isinstance(error, Stopped) else "fault", reason)

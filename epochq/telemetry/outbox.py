@@ -3,14 +3,17 @@
 import contextlib
 from collections import deque
 from itertools import chain, islice
+from typing import NamedTuple
 
 from epochq.telemetry.topics import RETAINED
 
-Entry = tuple[str, str]
-"""The last level of a topic, and the JSON."""
-
 EVENTS = 4000
 SAMPLES = 100
+
+
+class Entry(NamedTuple):
+    kind: str
+    payload: str
 
 
 class Outbox:
@@ -25,19 +28,19 @@ class Outbox:
         return sum(map(len, self._queues.values()))
 
     def put(self, kind: str, payload: str) -> None:
-        queue = self._queue(kind)
+        queue, entry = self._queue(kind), Entry(kind, payload)
         if kind in RETAINED:
-            self._newest[kind] = kind, payload
+            self._newest[kind] = entry
         else:
             self.dropped += len(queue) == queue.maxlen
-        queue.append((kind, payload))
+        queue.append(entry)
 
     def first(self, most: int) -> list[Entry]:
         return list(islice(chain(*self._queues.values()), most))
 
     def confirm(self, entry: Entry) -> None:
         with contextlib.suppress(ValueError):  # it gave way while it was being sent
-            self._queue(entry[0]).remove(entry)
+            self._queue(entry.kind).remove(entry)
 
     def repeat_retained(self) -> None:
         """For a broker that may have restarted."""

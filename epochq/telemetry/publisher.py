@@ -31,13 +31,10 @@ class Publisher:
         self.reconnects = self.ignored = 0
         self.tried = asyncio.Event()
         """Set once the first attempt to connect has an outcome."""
-        self._subscriptions = {
-            topic(name, "command"): 1,
-            topic(EVERYONE, "command"): 1,
-            topic(name, "status"): 0,
-        }
+        commands = [topic(name, "command"), topic(EVERYONE, "command")]
+        self._subscriptions = dict.fromkeys(commands, 1) | {topic(name, "status"): 0}
         self._wake, self._ending = asyncio.Event(), asyncio.Event()
-        self._last_word: Callable[[], str] = str
+        self._final_status: Callable[[], str] = str
         self._delivered = self._stopping = self._denied = self._cut_off = False
         self._progress = 0.0
         self._task = asyncio.create_task(self._stay_connected())
@@ -46,9 +43,9 @@ class Publisher:
         self.outbox.put(kind, payload)
         self._wake.set()
 
-    async def finish(self, last_word: Callable[[], str]) -> None:
+    async def finish(self, final_status: Callable[[], str]) -> None:
         """Deliver what waits and then the final status, for as long as the broker keeps answering."""
-        self._last_word = last_word
+        self._final_status = final_status
         self._ending.set()
         self._wake.set()
         began = self._progress = time.monotonic()
@@ -57,9 +54,8 @@ class Publisher:
             if time.monotonic() > began + _FLUSH_S:
                 self.outbox.drop_backlog()
         if not self._delivered:
-            self._warn(
-                f"{self.outbox.dropped + len(self.outbox) + 1:,} messages never reached {self._address}"
-            )
+            lost = self.outbox.dropped + len(self.outbox) + 1
+            self._warn(f"{lost:,} messages never reached {self._address}")
 
     def _warn(self, text: str) -> None:
         self._tell("warning", f"telemetry: {text}")
@@ -104,7 +100,7 @@ class Publisher:
                 if not self.outbox:
                     await client.idle(self._wake)
                 await asyncio.gather(*[self._send(client, entry) for entry in self.outbox.first(_BATCH)])
-            await self._send(client, ("status", self._last_word()))
+            await self._send(client, Entry("status", self._final_status()))
             self._delivered = True
 
     def _message(self, kind: str, payload: str) -> Message:

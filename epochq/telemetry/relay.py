@@ -39,7 +39,7 @@ def parsed(line: bytes) -> Any:
     return json.loads(line, parse_constant=lambda _: None)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     """Leave the core to the tick. The idle class would go further, but could starve a stop command."""
     if sys.platform == "linux":
         for thread in threading.enumerate():
@@ -59,12 +59,12 @@ class Relay:
         self._publisher: Publisher | None = None
         self._site: Site | None = None
 
-    async def serve(self, url: str, page: tuple[str, int | None] | None) -> None:
+    async def serve(self, url: str, page: dict[str, Any] | None) -> None:
         if page:
             from epochq.monitor.fleet import Fleet
             from epochq.monitor.web import Site
 
-            self._site = Site(Fleet(), self._stop_button, *page)
+            self._site = Site(Fleet(), self._stop_button, **page)
             tell("port", str(self._site.port))
             tell("info", f"watch this run at {self._site.url}")
         if url:
@@ -75,15 +75,15 @@ class Relay:
                 await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
         tell("ready")
         if self._status["clock"] == "real":
-            _give_way()
+            _lower_priority()
         await self._follow()
-        last_word = functools.partial(self._payload, "status", self._status)
+        final_status = functools.partial(self._payload, "status", self._status)
         async with asyncio.TaskGroup() as ending:
             if self._site:
-                self._site.fleet.receive(self._name, "status", last_word().encode())
+                self._site.fleet.receive(self._name, "status", final_status().encode())
                 ending.create_task(self._site.close())
             if self._publisher:
-                ending.create_task(self._publisher.finish(last_word))
+                ending.create_task(self._publisher.finish(final_status))
 
     async def _follow(self) -> None:
         """Pass reports on until `_status` is final."""

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from epochq.controller.observer import RunView
 from epochq.controller.plant import readings_of
@@ -15,15 +16,17 @@ from epochq.telemetry.curve import LearningCurve
 from epochq.telemetry.messages import Episode, Health, Message, Named, Sample, State, Status, Sweep, Timing
 from epochq.telemetry.topics import HEARTBEAT_S
 
-Ending = tuple[State, str]
-"""The final state and its reason."""
-
 BURST = 2000
 _SUSTAINED_PER_S = 100
 _SAMPLED_TICKS = 4096
 
 
-class Ration:
+class Ending(NamedTuple):
+    state: State
+    reason: str = ""
+
+
+class TokenBucket:
     """Lets `BURST` messages through at once, and a steady trickle after that."""
 
     def __init__(self, seen: int = 0) -> None:
@@ -47,10 +50,9 @@ class Reporter:
         self._run, self._status, self._ring = run, status, run.tick_ring()
         self._sample_hz, self._samples_due = sample_hz, 1.0
         self._names = readings_of(run.spec)
-        self._fields = self._ring.dtype.names or ()
         self._position = self._ring.count
         self._sweeps, self._sweep_count = deque[tuple[int, Sweep]](maxlen=BURST), 0
-        self._episode_ration, self._sweep_ration = Ration(len(run.episodes)), Ration()
+        self._episode_limit, self._sweep_limit = TokenBucket(len(run.episodes)), TokenBucket()
         self._curve = LearningCurve()
         self._curve.follow(run.episodes, len(run.episodes))
         self._lateness = 0.0
@@ -64,9 +66,8 @@ class Reporter:
     def swept(self, reset_s: float, finished: bool) -> None:
         episodes = self._run.episodes
         self._sweep_count += 1
-        self._sweeps.append(
-            (self._sweep_count, Sweep(len(episodes), episodes[-1].sweep_s, reset_s, finished))
-        )
+        sweep = Sweep(len(episodes), episodes[-1].sweep_s, reset_s, finished)
+        self._sweeps.append((self._sweep_count, sweep))
 
     def report(self, ending: Ending | None = None) -> Iterator[Message]:
         run, now = self._run, time.monotonic()
@@ -75,11 +76,11 @@ class Reporter:
         yield from self._samples(elapsed_s)
         whole = count - self._was_interrupted(count)
         self._curve.follow(run.episodes, whole)
-        first = count - self._episode_ration.grant(count, elapsed_s)
+        first = count - self._episode_limit.grant(count, elapsed_s)
         for number, episode in enumerate(run.episodes[first:count], first + 1):
             yield Episode(number, episode.steps, episode.reward, episode.outcome, number > whole)
         if sweeps := [self._sweeps.popleft() for _ in range(len(self._sweeps))]:
-            granted = self._sweep_ration.grant(sweeps[-1][0], elapsed_s)
+            granted = self._sweep_limit.grant(sweeps[-1][0], elapsed_s)
             yield from (sweep for _, sweep in sweeps[len(sweeps) - granted :])
         if heartbeat := ending or now >= self._heartbeat_due:
             self._heartbeat_due = now + 0.9 * HEARTBEAT_S
@@ -89,7 +90,7 @@ class Reporter:
         # How a run ended is told once, by `ending`.
         if ending or (phase != "stopped" and (heartbeat or (state, reason) != self._told)):
             self._told = state, reason
-            dropped = self._episode_ration.dropped + self._sweep_ration.dropped
+            dropped = self._episode_limit.dropped + self._sweep_limit.dropped
             yield replace(
                 self._status, state=state, reason=reason, episodes=count, steps=run.steps, dropped=dropped
             )
@@ -118,7 +119,7 @@ class Reporter:
         count = min(len(rows), int(self._samples_due)) if self._sample_hz else 0
         self._samples_due -= count
         for part in range(1, count + 1):
-            row = dict(zip(self._fields, rows.item(len(rows) * part // count - 1), strict=True))
+            row = dict(zip(rows.dtype.names or (), rows.item(len(rows) * part // count - 1), strict=True))
             action, when = row["action"], row["time"]
             if action == BY_VALUE:
                 action = int(action_numbers(row["command"][None], self._run.spec.action_values)[0])
