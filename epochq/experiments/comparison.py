@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ from epochq.experiments import tables
 from epochq.experiments.journal import open_journal
 from epochq.experiments.plan import Arm, make_arms
 from epochq.experiments.rows import Failure, Row
-from epochq.experiments.trial import Record
+from epochq.experiments.trial import Record, Trial
 from epochq.experiments.workers import dask_executor, on_executor, on_processes
 from epochq.extras import need
 
@@ -35,13 +35,6 @@ class Sizes(Settings):
     episodes: int = Field(ge=1, le=10**7)
     test_episodes: int = Field(ge=0, le=10**7)
     jobs: int | None = Field(ge=1, le=1024)
-
-
-class Running(TypedDict, total=False):
-    executor: Executor | str | None
-    out: PathLike | None
-    resume: bool
-    progress: Callable[[int, int], None] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +76,10 @@ def compare(
     test_episodes: int = 10,
     target: float | Mapping[str, float] | None = None,
     jobs: int | None = None,
-    **running: Unpack[Running],
+    executor: Executor | str | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
     """Run every plant with every learner, every choice from `vary`, and seeds 0 to `seeds` - 1.
 
@@ -108,7 +104,7 @@ def compare(
         if (given := targets.get(arm.plant)) is not None:
             goal = dataclasses.replace(arm.goal, target=given, source="as given")
             arms[index] = dataclasses.replace(arm, goal=goal)
-    return run_arms(arms, sizes, **running)
+    return run_arms(arms, sizes, executor, out, resume, progress)
 
 
 def run_arms(
@@ -128,8 +124,8 @@ def run_arms(
         return f"{arm.fingerprint} {sizes.episodes}+{sizes.test_episodes} seed {seed}"
 
     # Seed by seed, so that slow and quick trials are mixed and the time left can be foretold.
-    pairs = itertools.product(range(sizes.seeds), arms)
-    trials = {key(arm, seed): arm.trial(seed, sizes.episodes, sizes.test_episodes) for seed, arm in pairs}
+    pairs, episodes = itertools.product(range(sizes.seeds), arms), (sizes.episodes, sizes.test_episodes)
+    trials = {key(arm, seed): Trial(arm.request, seed, *episodes) for seed, arm in pairs}
     folder = None if out is None else Path(out).expanduser()
     with contextlib.ExitStack() as held:
         if executor == "":

@@ -31,19 +31,11 @@ class Maze(NamedTuple):
     table_2: tuple[float, ...]
 
 
-_FOLDER = Path(__file__).with_name("mazes")
+_130, _161 = (str(Path(__file__).with_name("mazes") / f"stand-in-{size}.txt") for size in (130, 161))
 MAZES = {
     "46 states": Maze("maze", 50, 1, (20.861, 17.379, 16.722, 17.225), (4.1, 14.3, 100, 9.0, 2.0)),
-    "130 states (stand-in)": Maze(
-        str(_FOLDER / "stand-in-130.txt"),
-        100,
-        2,
-        (32.744, 31.624, 33.865, 33.664),
-        (1.4, 4.5, 100, 11.9, 0.8),
-    ),
-    "161 states (stand-in)": Maze(
-        str(_FOLDER / "stand-in-161.txt"), 100, 3, (85.069, 78.271, 78.283, 78.600), (2.7, 6.8, 100, 7.5, 0.5)
-    ),
+    "130 states (stand-in)": Maze(_130, 100, 2, (32.744, 31.624, 33.865, 33.664), (1.4, 4.5, 100, 11.9, 0.8)),
+    "161 states (stand-in)": Maze(_161, 100, 3, (85.069, 78.271, 78.283, 78.600), (2.7, 6.8, 100, 7.5, 0.5)),
 }
 
 _ARROWS = "^>v<"
@@ -110,22 +102,18 @@ class Replication:
         repetitions = len(self.rows[0].results)
         steps = _text(self.table_1, "{steps:.3f}", "{published:.3f}", "{difference_percent:+.1f}%")
         costs = _text(self.table_2, "{percent:.1f}%", "{published:.1f}%", "{step_us:.2f} us")
-        maps = zip(
-            ["ours", *_queue_text(self.queue)], ["published", *_queue_text(PUBLISHED_QUEUE)], strict=True
-        )
-        return "\n\n".join(
-            [
-                f"Table 1: mean steps to the goal, over {repetitions} repetitions of {EPISODES} episodes, "
-                "without the first 1, 2 and 3",
-                steps,
-                "Table 2: learning time per step, sweeps included, as a share of prioritized sweeping's",
-                costs,
-                "Fig. 3: action and distance to the goal, after an episode that misses cells 31 and 50. "
-                "Equally short ways tie",
-                tables.aligned([(ours, "   ", published) for ours, published in maps]),
-                _NOTES,
-            ]
-        )
+        maps = zip(_queue_text(self.queue), _queue_text(PUBLISHED_QUEUE), strict=True)
+        parts = [
+            f"Table 1: mean steps to the goal, over {repetitions} repetitions of {EPISODES} episodes, "
+            "without the first 1, 2 and 3",
+            steps,
+            "Table 2: learning time per step, sweeps included, as a share of prioritized sweeping's",
+            costs,
+            "Fig. 3: action and distance to the goal, after an episode that misses cells 31 and 50. "
+            "Equally short ways tie",
+            tables.aligned([(ours, "   ", theirs) for ours, theirs in [("ours", "published"), *maps]]),
+        ]
+        return "\n\n".join([*parts, _NOTES])
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -191,8 +179,7 @@ def _text(lines: list[Line], ours: str, published: str, more: str) -> str:
 
 def _queue_text(queue: Queue) -> list[str]:
     width = len(MAZE[0])
-    cells = [
-        f"{_ARROWS[queue[state][0]]}{queue[state][1]}" if state in queue else c.replace(WALL, "###")
-        for state, c in enumerate("".join(MAZE))
-    ]
+    cells = [cell.replace(WALL, "###") for cell in "".join(MAZE)]
+    for state, (action, distance) in queue.items():
+        cells[state] = f"{_ARROWS[action]}{distance}"
     return [" ".join(f"{c:3}" for c in cells[first : first + width]) for first in range(0, len(cells), width)]

@@ -16,7 +16,7 @@ from epochq.config import Request, read_request
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
 from epochq.experiments.goals import Goal, goal_of
-from epochq.experiments.trial import Trial, simulated_plant
+from epochq.experiments.trial import simulated_plant
 from epochq.plants.merging import Table
 
 MAX_ARMS = 1000
@@ -36,9 +36,6 @@ class Arm:
     goal: Goal
     fingerprint: str
     """Changes with anything that would change a result, the contents of the files named included."""
-
-    def trial(self, seed: int, episodes: int, test_episodes: int) -> Trial:
-        return Trial(self.request, seed, episodes, test_episodes)
 
     def settings(self, of_learner: bool | None = None) -> str:
         """The varied settings: all, or only those that are, or are not, the learner's."""

@@ -45,11 +45,12 @@ class Row:
     @functools.cached_property
     def estimates(self) -> dict[str, Estimate]:
         """Over the trials that did not fail. One that never learned took infinitely long."""
-        return {name: of([trial[name] for trial in self._measured]) for name, of in _MEASURES.items()}
+        measured = list(map(self._measure, self.records))
+        return {name: of([trial[name] for trial in measured]) for name, of in _MEASURES.items()}
 
     @property
     def learned(self) -> int:
-        return sum(math.isfinite(trial["episodes_to_learn"]) for trial in self._measured)
+        return sum(math.isfinite(self.arm.goal.episodes_to_learn(record)) for record in self.records)
 
     def failures(self) -> list[Failure]:
         failed = ((seed, result) for seed, result in enumerate(self.results) if isinstance(result, str))
@@ -64,27 +65,24 @@ class Row:
         return line
 
     def trials(self) -> list[Line]:
-        measured = iter(self._measured)
         lines: list[Line] = []
         for seed, result in enumerate(self.results):
-            failed = isinstance(result, str)
-            numbers = dict.fromkeys(_MEASURES, math.nan) if failed else next(measured)
-            lines.append({**self._names(), "seed": seed, **numbers, "error": str(result) if failed else ""})
+            numbers = dict.fromkeys(_MEASURES, math.nan) if isinstance(result, str) else self._measure(result)
+            error = result if isinstance(result, str) else ""
+            lines.append({**self._names(), "seed": seed, **numbers, "error": error})
         return lines
 
     def _names(self) -> Line:
         return {"plant": self.plant, "learner": self.learner, "settings": self.settings}
 
-    @functools.cached_property
-    def _measured(self) -> list[dict[str, float]]:
-        measured = []
-        for record in self.records:
-            episodes = self.arm.goal.episodes_to_learn(record)
-            ticks = sum(record.steps[: int(episodes)]) if math.isfinite(episodes) else episodes
-            learning, costs = (
-                (episodes, ticks / self.arm.rate_hz),
-                (record.tick_s * 1e6, record.sweep_s * 1e3),
-            )
-            values = (*learning, record.final_reward, record.final_steps, *costs)
-            measured.append(dict(zip(_MEASURES, values, strict=True)))
-        return measured
+    def _measure(self, record: Record) -> dict[str, float]:
+        episodes = self.arm.goal.episodes_to_learn(record)
+        ticks = sum(record.steps[: int(episodes)]) if math.isfinite(episodes) else episodes
+        return {
+            "episodes_to_learn": episodes,
+            "plant_s_to_learn": ticks / self.arm.rate_hz,
+            "final_reward": record.final_reward,
+            "final_steps": record.final_steps,
+            "tick_us": record.tick_s * 1e6,
+            "sweep_ms": record.sweep_s * 1e3,
+        }

@@ -56,8 +56,8 @@ def run_trial(trial: Trial) -> Record | str:
     try:
         config = trial.request.resolve()
         plant = simulated_plant(config)
-        examiner = _Examiner(make_learner(config, plant.spec, trial.seed), trial.episodes)
-        run = Run(plant, examiner, hang_s=config.loop.hang_s)
+        timed = _Timed(make_learner(config, plant.spec, trial.seed), trial.episodes)
+        run = Run(plant, timed, hang_s=config.loop.hang_s)
         eventloop.run(run.until(trial.episodes + trial.test_episodes))
     except (Exception, SystemExit) as error:
         return describe(error)
@@ -68,8 +68,8 @@ def run_trial(trial: Trial) -> Record | str:
         [episode.reward for episode in learning],
         fmean([episode.steps for episode in tests] or [float("nan")]),
         fmean([episode.reward for episode in tests] or [float("nan")]),
-        examiner.ticks_s / max(sum(steps), 1),
-        examiner.sweeps_s / len(steps),
+        timed.ticks_s / max(sum(steps), 1),
+        timed.sweeps_s / len(steps),
     )
 
 
@@ -78,7 +78,7 @@ def describe(error: BaseException) -> str:
     return " ".join(text.splitlines())
 
 
-class _Examiner(Learner):
+class _Timed(Learner):
     """Times a learner for so many episodes and their sweeps, and from then on follows its policy."""
 
     def __init__(self, learner: Learner, episodes: int) -> None:

@@ -9,15 +9,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    as_completed,
-    wait,
-)
+from concurrent import futures
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from typing import Any
 
 from epochq.controller.errors import BadInput
@@ -31,17 +24,17 @@ _CONNECT_S = 10
 
 
 def on_executor(trials: Mapping[str, Trial], executor: Executor) -> Results:
-    futures: dict[Future[Record | str], str] = {}
+    keys: dict[Future[Record | str], str] = {}
     try:
         for key, trial in trials.items():
             try:
-                futures[executor.submit(run_trial, trial)] = key
+                keys[executor.submit(run_trial, trial)] = key
             except BrokenExecutor as error:
                 yield key, describe(error)
-        for future in as_completed(futures):
-            yield futures[future], _result(future)
+        for future in futures.as_completed(keys):
+            yield keys[future], _result(future)
     finally:
-        for future in futures:
+        for future in keys:
             future.cancel()
 
 
@@ -56,7 +49,7 @@ def on_processes(trials: Mapping[str, Trial], jobs: int | None) -> Results:
                 while waiting and len(running) < 2 * count:
                     future = pool.submit(run_trial, trials[waiting[0]])
                     running[future] = waiting.popleft()
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                     if isinstance(error := future.exception(), BrokenExecutor):
                         raise error
                     yield running.pop(future), _result(future)

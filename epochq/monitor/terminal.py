@@ -106,7 +106,7 @@ def _details(run: WatchedRun) -> Table:
         lines["sensors"] = _pairs(sample.readings)
     if timing and status.clock == "real":
         lines["period error, µs"] = _pairs(timing.period_error_us)
-        means = {phase: spent.get("mean") for phase, spent in timing.phase_us.items()}
+        means = {str(phase): spent.get("mean") for phase, spent in timing.phase_us.items()}
         lines["tick, mean µs"] = _pairs(means)
         lines["missed in"] = _pairs(timing.overruns)
     if sweep:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from epochq.plot.style import GREY, ORANGE, RED, dress, say
-from epochq.plot.survey import ERROR_EDGES_US, Survey
+from epochq.plot.tick_statistics import ERROR_EDGES_US, TickStatistics
 
 _MOST_POINTS = 500
 _FEWEST_TO_SMOOTH = 120
@@ -43,11 +43,11 @@ def draw_episodes(
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False, fontsize=9, labelcolor=GREY)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     if values.min() > 0 and values.max() > _LOG_SPREAD * values.min():
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     return None
 
 
@@ -61,26 +61,24 @@ def draw_sweeps(axes: Axes, sweep_s: NDArray[Any]) -> None:
         axes.yaxis.set_major_formatter(EngFormatter("s"))
 
 
-def draw_periods(axes: Axes, survey: Survey, rate_hz: float) -> None:
+def draw_periods(axes: Axes, ticks: TickStatistics, rate_hz: float) -> None:
     dress(axes, f"Period error at {rate_hz:g} Hz", "error", "ticks above it")
-    total = int(survey.errors.sum())
+    total = int(ticks.errors.sum())
     if not total:
         return say(axes, "no ticks are logged")
-    worse = (total - np.cumsum(survey.errors)[:-1]) / total
+    worse = (total - np.cumsum(ticks.errors)[:-1]) / total
     axes.loglog(ERROR_EDGES_US / 1e6, np.maximum(worse, 0.1 / total), color=ORANGE)
     axes.axvline(1 / rate_hz, color=GREY, linewidth=0.8, linestyle=":")
     axes.text(1 / rate_hz, 0.98, "one period ", color=GREY, fontsize=9, ha="right", va="top", rotation=90,
               transform=axes.get_xaxis_transform())  # fmt: skip
-    axes.set(xlim=(1e-6, 2 * max(survey.worst_us / 1e6, 1 / rate_hz)), ylim=(0.5 / total, 1.5))
+    axes.set(xlim=(1e-6, 2 * max(ticks.worst_us / 1e6, 1 / rate_hz)), ylim=(0.5 / total, 1.5))
     axes.xaxis.set_major_locator(LogLocator(numticks=7))
     axes.xaxis.set_major_formatter(EngFormatter("s"))
-    axes.yaxis.set_major_formatter(
-        FuncFormatter(lambda share, _: f"{100 * share:.6f}".rstrip("0").rstrip(".") + "%")
-    )
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.6f}".rstrip("0").rstrip(".") + "%")
     axes.minorticks_off()
-    p50, p99 = (min(ERROR_EDGES_US[np.argmax(worse <= share)], survey.worst_us) for share in (0.5, 0.01))
-    figures = f"p50 {_micros(p50)}, p99 {_micros(p99)}, max {_micros(survey.worst_us)}"
-    counts = f"{survey.untrusted:,} of {total:,} ticks late or stale"
+    p50, p99 = (min(ERROR_EDGES_US[np.argmax(worse <= share)], ticks.worst_us) for share in (0.5, 0.01))
+    figures = f"p50 {_micros(p50)}, p99 {_micros(p99)}, max {_micros(ticks.worst_us)}"
+    counts = f"{ticks.untrusted:,} of {total:,} ticks late or stale"
     axes.set_xlabel(f"{figures}\n{counts}", color=GREY)
     return None
 

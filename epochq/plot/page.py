@@ -6,12 +6,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from epochq.plot.curves import draw_episodes, draw_periods, draw_sweeps
 from epochq.plot.policies import draw_policy
 from epochq.plot.style import BLUE, INK, plain
-from epochq.plot.survey import Survey
+from epochq.plot.tick_statistics import TickStatistics
 from epochq.store.folder import SavedRun
 
 
 def draw_page(run: SavedRun) -> Figure:
-    manifest, episodes, survey = run.manifest, run.episode_rows, Survey(run)
+    manifest, episodes, ticks = run.manifest, run.episode_rows, TickStatistics(run)
     figure = Figure(figsize=(13, 8.2), dpi=120, layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
     figure.suptitle(plain(_title(run)), x=0.012, ha="left", fontsize=14, color=INK)
     if run.layout:  # a map wants the page's whole height
@@ -28,8 +28,8 @@ def draw_page(run: SavedRun) -> Figure:
     draw_episodes(steps, "Steps per episode", episodes["steps"], faults, BLUE)
     draw_sweeps(sweeps, episodes["sweep_s"])
     for axes in periods:
-        draw_periods(axes, survey, manifest.rate_hz)
-    draw_policy(policy, run, survey.readings)
+        draw_periods(axes, ticks, manifest.rate_hz)
+    draw_policy(policy, run, ticks.readings)
     return figure
 
 

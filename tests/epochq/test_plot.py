@@ -7,7 +7,7 @@ import epochq
 from epochq import BadInput
 from epochq.commands.plot import plot
 from epochq.plot.page import draw_page
-from epochq.plot.survey import ERROR_EDGES_US, Survey
+from epochq.plot.tick_statistics import ERROR_EDGES_US, TickStatistics
 from tests.cli import epochq as command
 from tests.runs import Counter
 
@@ -88,9 +88,9 @@ def test_a_controller_is_drawn_in_the_bins_that_are_set_or_else_within_the_range
 
 def test_a_real_time_run_shows_its_period_error(tmp_path):
     result = epochq.train(Counter(100), 2, realtime=True, out=tmp_path)
-    survey = Survey(epochq.open_run(tmp_path))
-    assert survey.errors.sum() == 200 and len(survey.errors) == len(ERROR_EDGES_US) + 1
-    assert survey.worst_us == pytest.approx(result.timing.period_error_us["max"], abs=2)
+    ticks = TickStatistics(epochq.open_run(tmp_path))
+    assert ticks.errors.sum() == 200 and len(ticks.errors) == len(ERROR_EDGES_US) + 1
+    assert ticks.worst_us == pytest.approx(result.timing.period_error_us["max"], abs=2)
     assert {"Period error at 1000 Hz", "Policy and value"} < set(panels(tmp_path))
 
 

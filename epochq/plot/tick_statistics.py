@@ -8,7 +8,7 @@ ERROR_EDGES_US = np.geomspace(1, 1e8, 1001)
 _SAMPLES = 20_000
 
 
-class Survey:
+class TickStatistics:
     def __init__(self, run: SavedRun) -> None:
         self.errors = np.zeros(len(ERROR_EDGES_US) + 1, np.int64)
         """Real-time ticks, by how many of the edges their period's error reached."""
