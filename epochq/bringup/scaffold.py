@@ -65,26 +65,20 @@ def firmware_for(task: Task) -> dict[str, str]:
     names = [sensor.name for sensor in task.sensors]
     _check_fits(names, task.actuators)
     resting = [(sensor.name, _resting(sensor, task.table.start or {})) for sensor in task.sensors]
-    sketch = _fill(
-        "rig.ino",
-        names=_wire_names(names, task.actuators),
-        arduino_readings="\n".join(
-            f"  sensors[{n}] = {v};  // {name}" for n, (name, v) in enumerate(resting)
-        ),
-        arduino_values="\n".join(f"  (void)values[{n}];  // {name}" for n, name in enumerate(task.actuators)),
-    )
-    rig = _fill(
-        "rig.py",
-        sensor_names=json.dumps(names),
-        actuator_names=json.dumps(task.actuators),
-        python_readings="\n".join(f"        {value},  # {name}" for name, value in resting),
-    )
+    parts = {
+        "names": _wire_names(names, task.actuators),
+        "sensor_names": json.dumps(names),
+        "actuator_names": json.dumps(task.actuators),
+        "arduino_readings": "\n".join(f"  sensors[{n}] = {v};  // {it}" for n, (it, v) in enumerate(resting)),
+        "arduino_values": "\n".join(f"  (void)values[{n}];  // {it}" for n, it in enumerate(task.actuators)),
+        "python_readings": "\n".join(f"        {value},  # {name}" for name, value in resting),
+    }
     drivers = files("epochq.drivers")
     library = sorted(drivers.joinpath("firmware/arduino/Epochq/src").iterdir(), key=lambda file: file.name)
     return {
-        "arduino/rig/rig.ino": sketch,
+        "arduino/rig/rig.ino": _fill("rig.ino", **parts),
         **{f"arduino/rig/{file.name}": file.read_text("utf-8") for file in library},
-        "python/rig.py": rig,
+        "python/rig.py": _fill("rig.py", **parts),
         "python/main.py": _fill("main.py"),
         "python/main_wifi.py": drivers.joinpath("firmware/esp32/main.py").read_text("utf-8"),
         "python/epochq_device.py": drivers.joinpath("device.py").read_text("utf-8"),

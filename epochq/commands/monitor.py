@@ -6,6 +6,7 @@ import typer
 
 from epochq.commands.options import JsonOption
 from epochq.controller.errors import BadInput
+from epochq.extras import need
 
 
 def monitor(
@@ -26,16 +27,16 @@ def monitor(
 ) -> None:
     """Watch every controller on a broker, in the terminal or on a web page."""
     from epochq.drivers.broker import parse_address
-    from epochq.extras import need
     from epochq.monitor import program
     from epochq.plants.link_table import link_errors
     from epochq.signals import run_until_signal
 
-    page = (host or "127.0.0.1", port) if web or host or port is not None else None
+    host = host or ("127.0.0.1" if web or port is not None else None)
     if port is not None and not 0 <= port <= 65535:
         raise BadInput(f"--port must be 0 to 65535, not {port}")
-    if page:
+    if host:
         need("web")
     with link_errors():
         address = parse_address(url)
-        run_until_signal(program.stop(address, as_json) if stop else program.watch(address, page, as_json))
+        work = program.stop(address, as_json) if stop else program.watch(address, host, port, as_json)
+        run_until_signal(work)

@@ -18,6 +18,7 @@ from epochq.controller.errors import BadInput
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.settings import Settings, parse, suggest
 from epochq.experiments import tables
+from epochq.experiments.goals import Goal
 from epochq.experiments.journal import open_journal
 from epochq.experiments.plan import Arm, make_arms
 from epochq.experiments.rows import Failure, Row
@@ -102,8 +103,7 @@ def compare(
         arms = make_arms(names, _names(learners, "learner"), settings or {}, vary or {})
     for index, arm in enumerate(arms):
         if (given := targets.get(arm.plant)) is not None:
-            goal = dataclasses.replace(arm.goal, target=given, source="as given")
-            arms[index] = dataclasses.replace(arm, goal=goal)
+            arms[index] = dataclasses.replace(arm, goal=Goal(arm.goal.measure, given, "as given"))
     return run_arms(arms, sizes, executor, out, resume, progress)
 
 

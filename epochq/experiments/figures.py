@@ -14,6 +14,7 @@ from epochq.experiments.intervals import student_t
 from epochq.experiments.journal import saving
 from epochq.experiments.rows import Row
 from epochq.plants.maps import FREE, WALL, Layout
+from epochq.plot.curves import block_means
 from epochq.plot.style import dress, plain
 
 _MAX_POINTS = 200
@@ -54,10 +55,8 @@ def draw_curves(
 def _draw_curve(axes: Axes, row: Row, skipped: int, style: int) -> None:
     scores = np.array([row.arm.goal.scores(record)[skipped:] for record in row.records], float)
     seeds, episodes = scores.shape
-    starts = np.arange(0, episodes, math.ceil(episodes / _MAX_POINTS))
-    sizes = np.diff(starts, append=episodes)
-    blocks = np.add.reduceat(scores, starts, axis=1) / sizes
-    places, mean = skipped + starts + (sizes + 1) / 2, blocks.mean(axis=0)
+    middles, blocks = block_means(scores, np.arange(0, episodes, math.ceil(episodes / _MAX_POINTS)))
+    places, mean = skipped + middles, blocks.mean(axis=0)
     color, dashes = f"C{style % 10}", _DASHES[style // 10 % len(_DASHES)]
     axes.plot(places, mean, color=color, linestyle=dashes, marker="." if len(places) == 1 else "")
     if seeds > 1:

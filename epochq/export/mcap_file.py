@@ -61,9 +61,8 @@ class McapFile:
             "message_start_time": int(nanoseconds.min()),
             "message_end_time": int(nanoseconds.max()),
         }
-        offset, length = self._write(
-            [records.Chunk(data=packed, uncompressed_crc=zlib.crc32(plain), **facts)]
-        )
+        chunk = records.Chunk(data=packed, uncompressed_crc=zlib.crc32(plain), **facts)
+        offset, length = self._write([chunk])
         self._chunks.append(
             records.ChunkIndex(
                 chunk_start_offset=offset,

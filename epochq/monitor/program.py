@@ -25,13 +25,13 @@ _STOP_S = 8.0
 _NEWS = itemgetter("name", "run", "state", "reason", "stop", "episodes")
 
 
-async def watch(address: Address, page: tuple[str, int | None] | None, as_json: bool) -> None:
-    """Runs until it is cancelled."""
+async def watch(address: Address, host: str | None, port: int | None, as_json: bool) -> None:
+    """Runs until it is cancelled. With a `host`, it serves the page too."""
     follower, site, footer = Follower(address), None, "Ctrl-C leaves the monitor. It stops no controller."
-    if page:
+    if host:
         from epochq.monitor.web import Site
 
-        site = Site(follower.fleet, follower.stop, *page, forget=follower.forget)
+        site = Site(follower.fleet, follower.stop, host, port, forget=follower.forget)
         footer += f" The page is at {site.url}"
         _note(f"the page is at {site.url}")
     drawn = sys.stdout.isatty() and not as_json

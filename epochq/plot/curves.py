@@ -15,6 +15,12 @@ _FEWEST_TO_SMOOTH = 120
 _LOG_SPREAD = 30
 
 
+def block_means(values: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The middle episode and the mean of each block. Episodes run along the last axis."""
+    sizes = np.diff(starts, append=values.shape[-1])
+    return starts + (sizes + 1) / 2, np.add.reduceat(values, starts, axis=-1) / sizes
+
+
 def draw_episodes(
     axes: Axes, title: str, values: NDArray[Any], faults: NDArray[np.bool_], colour: str
 ) -> None:
@@ -24,11 +30,9 @@ def draw_episodes(
     numbers = np.arange(1, len(values) + 1)
     if len(values) > _MOST_POINTS:
         starts = np.linspace(0, len(values), _MOST_POINTS // 4, endpoint=False).astype(int)
-        sizes = np.diff(starts, append=len(values))
-        middles = starts + (sizes + 1) / 2
+        middles, means = block_means(values, starts)
         lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
         axes.fill_between(middles, lows, highs, color=colour, alpha=0.2, linewidth=0, label="range")
-        means = np.add.reduceat(values, starts) / sizes
         axes.plot(middles, means, color=colour, label=f"mean of {len(values) // len(starts):,}")
     elif len(values) >= _FEWEST_TO_SMOOTH:
         window = len(values) // 20

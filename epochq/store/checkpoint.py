@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -88,15 +88,6 @@ class Checkpoint:
             about["random_state"],
             contents.learner,
         )
-
-    def give(self, take: Callable[[Arrays], None], folder: Path) -> None:
-        """Pass the learner's arrays to its `load` or `adopt`."""
-        try:
-            take(self.learner)
-        except KeyError as error:
-            raise BadInput(f"{folder} holds learning that does not fit: it has no {error}") from error
-        except (TypeError, ValueError) as error:
-            raise BadInput(f"{folder} holds learning that does not fit: {error}") from error
 
 
 def is_whole(path: Path) -> bool:

@@ -35,10 +35,10 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()
         self.table, self.archive = path / "episodes.csv", path / "episodes.bin"
-        self._about, self._about_draft = path / "run.json", path / "run.json.new"
+        self.manifest_file, self._manifest_draft = path / "run.json", path / "run.json.new"
         self._latest, self._previous = path / "checkpoint.npz", path / "checkpoint.previous.npz"
         self._lock, self._ticks = path / "epochq.lock", path / "ticks"
-        self._others = (self.table, self.archive, self._about, self._about_draft)
+        self._others = (self.table, self.archive, self.manifest_file, self._manifest_draft)
         self._fell_back = False
         self._held = contextlib.ExitStack()
         self._our_lock: Identity | None = None
@@ -162,11 +162,8 @@ class RunFolder:
         self._our_latest = identity(self._latest)
         return size
 
-    def has_manifest(self) -> bool:
-        return self._about.exists()
-
     def save_manifest(self, manifest: Manifest) -> None:
-        with unless_held(), replacing(self._about, self._about_draft) as file:
+        with unless_held(), replacing(self.manifest_file, self._manifest_draft) as file:
             file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
 
     def clear(self) -> None:
@@ -205,7 +202,7 @@ class RunFolder:
         with contextlib.suppress(
             OSError, json.JSONDecodeError, UnicodeError, RecursionError, KeyError, TypeError
         ):
-            check_format(json.loads(self._about.read_bytes())["format"], self._about)
+            check_format(json.loads(self.manifest_file.read_bytes())["format"], self.manifest_file)
 
     def _refuse_foreign_files(self) -> None:
         """The first checkpoint is written before all else, so without one these files are not ours."""

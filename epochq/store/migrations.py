@@ -64,7 +64,7 @@ def _fitted_learner_is_rebuilt(old: Contents) -> None:
         old.learner = migrated(old.learner, old.policy, old.manifest["action_values"])
 
 
-def _discrete_epoch_gets_standard_names(old: Contents) -> None:
+def _discrete_epoch_is_renamed(old: Contents) -> None:
     arrays = old.learner
     if "pull_plan" not in arrays:
         return
@@ -107,13 +107,9 @@ def _discrete_epoch_gets_standard_names(old: Contents) -> None:
     arrays["explorer_status"] = np.array(list(zip(*status.values(), strict=True)), dtype)
 
 
-_Steps = dict[int, list[Callable[[Contents], None]]]
+_STEPS = {1: [_policy_gets_a_kind, _actuators_get_names]}
 """By the format that they start from, in order."""
-
-_STEPS: _Steps = {1: [_policy_gets_a_kind, _actuators_get_names]}
-_LEARNER_STEPS: _Steps = {
-    1: [_dice_become_rng_state, _fitted_learner_is_rebuilt, _discrete_epoch_gets_standard_names]
-}
+_LEARNER_STEPS = {1: [_dice_become_rng_state, _fitted_learner_is_rebuilt, _discrete_epoch_is_renamed]}
 
 
 def old_tick_layouts(manifest: Manifest, episodes: Callable[[], NDArray[Any]]) -> list[Layout]:

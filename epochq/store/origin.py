@@ -93,7 +93,11 @@ class _Stored(Origin):
         return self._request.resolve(stored)
 
     def _load(self, learner: Learner, new: Manifest, exactly: bool) -> None:
-        self._checkpoint.give(learner.load if exactly else learner.adopt, self._folder.path)
+        try:
+            (learner.load if exactly else learner.adopt)(self._checkpoint.learner)
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise BadInput(f"{self._folder.path} holds learning that does not fit: {cause}") from error
         was, now = self._old.reward_function, new.reward_function
         if was and now and was.probed == now.probed:
             now.worst = was.worst
@@ -123,9 +127,8 @@ class _Stored(Origin):
     def _is_of_the_aim(self, change: Change) -> bool:
         if change.key == "plant.pit_reward" and "pit_reward" not in self._request.table("plant"):
             return bool(change.was >= 0)  # the default is whatever it takes to keep out of a pit
-        if self._old.settings["task"]:
-            return bool(_AIM_OF_A_TASK.match(change.key))
-        return bool(_AIM_OF_A_PLANT.search(change.key))
+        is_aim = _AIM_OF_A_TASK.match if self._old.settings["task"] else _AIM_OF_A_PLANT.search
+        return bool(is_aim(change.key))
 
     def _refuse(self, differences: Iterable[object], advice: str = "") -> None:
         for difference in differences:

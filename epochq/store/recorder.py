@@ -156,7 +156,7 @@ class Recorder(Observer):
         self._checkpoint_bytes = folder.save(
             Checkpoint(self._manifest, history, policy, run.spec.layout, self._random_state, run.learning())
         )
-        if not folder.has_manifest():
+        if not folder.manifest_file.exists():
             folder.save_manifest(self._manifest)
 
     def _keep_flushing(self, run: RunView) -> None:
