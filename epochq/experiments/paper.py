@@ -6,6 +6,7 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from epochq.controller.tabular.paper import PaperLearner, PaperOptions
+from epochq.controller.ticks import NO_ACTION, TickRing
 from epochq.experiments import tables
 from epochq.experiments.comparison import Comparison
 from epochq.experiments.intervals import mean_of
@@ -81,9 +82,13 @@ def figure_3_queue() -> Queue:
         after = state + down * width + right
         if 0 <= state % width + right < width and (after in PUBLISHED_QUEUE or after == goal):
             moves.append((after == goal, state, action, after))
+    ticks = TickRing(plant.spec)
     for ends, state, action, after in sorted(moves):
         learner.begin(state)
         learner.step(action, float(ends), after, ends, True)
+        ticks.append(0.0, 1, 0, action, NO_ACTION, 0.0, 0.0, True, False, state)
+        ticks.append(0.0, 1, 1, NO_ACTION, action, float(ends), 0.0, True, ends, after)
+    learner.absorb(ticks.view(0, ticks.count))
     learner.end_episode("terminated")
     while learner.sweep():
         pass

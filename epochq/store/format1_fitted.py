@@ -45,7 +45,9 @@ def migrated(old: Arrays, table: Arrays, action_values: list[list[float]]) -> Ar
             old["delay"].item(),
             echo,
         )
-        new |= flatten(predictor, "best.predictor.") | {f"best.{name}": array for name, array in table.items()}
+        new |= flatten(predictor, "best.predictor.") | {
+            f"best.{name}": array for name, array in table.items()
+        }
     return new
 
 
