@@ -85,7 +85,10 @@ def goal_of(plant: Plant, config: Config) -> Goal:
     elif config.name and config.name.lower().startswith("gym:") and not config.loop.max_steps:
         import gymnasium
 
+        from epochq.plants.gym import GymPlant
+
+        assert isinstance(plant, GymPlant)
         spec = gymnasium.registry.get(config.name[4:])
-        if spec and spec.reward_threshold is not None and not config.plant.get("kwargs"):
+        if spec and spec.reward_threshold is not None and not plant.options.kwargs:
             return Goal("reward", spec.reward_threshold, "Gymnasium's threshold")
     return Goal("reward")

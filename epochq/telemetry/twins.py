@@ -3,19 +3,30 @@
 import json
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from epochq.drivers.broker import TOPIC_LEVEL
 from epochq.telemetry.topics import MAX_TWINS, SILENT_AFTER_S, is_over
 
 
+class _Heard(NamedTuple):
+    told: str
+    when: float
+
+    @property
+    def state(self) -> str:
+        is_late = time.monotonic() > self.when + SILENT_AFTER_S
+        return "silent" if self.told == "running" and is_late else self.told
+
+
 class Twins:
     def __init__(self, name: str, run: str, warn: Callable[[str], None]) -> None:
         self._name, self._run, self._warn = name, run, warn
-        self._heard: dict[str, tuple[str, float]] = {}
+        self._heard: dict[str, _Heard] = {}
 
     def hear(self, payload: bytes) -> None:
         if not payload:  # a monitor's Forget
-            self._heard = {run: told for run, told in self._heard.items() if _state(*told) == "running"}
+            self._heard = {run: heard for run, heard in self._heard.items() if heard.state == "running"}
             return
         try:
             status = json.loads(payload)
@@ -34,12 +45,8 @@ class Twins:
                 self._warn(
                     f"{who} has the name {self._name} and {condition}; give each rig a name of its own"
                 )
-            self._heard[run] = state, time.monotonic()
+            self._heard[run] = _Heard(state, time.monotonic())
 
     def states(self) -> dict[str, str]:
         """Each that has not ended: `running`, `silent` or `offline`."""
-        return {run: _state(*told) for run, told in self._heard.items()}
-
-
-def _state(told: str, when: float) -> str:
-    return "silent" if told == "running" and time.monotonic() > when + SILENT_AFTER_S else told
+        return {run: heard.state for run, heard in self._heard.items()}
