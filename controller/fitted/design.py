@@ -39,11 +39,13 @@ def best_of(candidates: Iterable[Candidate]) -> Candidate:
 
 
 class Designer:
-    def __init__(self, series: Series, objective: Objective, found: Identified, beta: float) -> None:
+    def __init__(
+        self, series: Series, objective: Objective, found: Identified, beta: float, caution: float
+    ) -> None:
         self.series, self.objective, self.found, self._beta = series, objective, found, beta
         self.rng = np.random.default_rng(len(series.samples))
         self.linear = Linearised(found, objective.goal, objective.gamma)
-        self._rehearsal = Rehearsal(series, found, objective, self.rng)
+        self._rehearsal = Rehearsal(series, found, objective, self.rng, caution)
 
     def tried(self, controller: Controller, bonus: float = 0.0) -> Candidate:
         verdict = self._rehearsal.verdict(controller)

@@ -125,7 +125,9 @@ class Equations:
             steep, flat = waves if abs(math.cos(angle)) > abs(math.sin(angle)) else waves[::-1]
             self._costs[flat] = _CURVE_COST
             chain.append(steep)
-        chain = [line for line in chain if np.ptp(self.states[:, line.input])]
+        chain = [
+            line for line in chain if np.ptp(self.states[:, line.input]) and not self._series.ignored[channel]
+        ]
         self._costs |= dict.fromkeys(chain, LINE_COST)
         return chain
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,14 @@ class Goal(NamedTuple):
     """How far each channel can stray before much is lost. Infinite where it does not matter."""
     aimed: Flags
     """Which channels the reward itself depends on. The others only have limits."""
+    follows: Floats
+    """By channel and channel: how far the best value of the first moves with the second, as with a knob."""
+
+    @property
+    def errors(self) -> Floats:
+        """What takes the channels' deviations from the centre to their errors, in widths."""
+        leaders = self.follows.any(axis=0)
+        return (np.diag(~leaders) - self.follows) / self.widths[:, None]
 
 
 class Box(NamedTuple):
@@ -68,7 +77,29 @@ def climb(worth: Worth, box: Box, first_guess: Floats, start: Floats, much: floa
             )
             left, right = _stretch(line, along >= along[peak] - lost, peak)
             widths[channel] = (right - left) / 2 * (math.sqrt(much / lost) if much and variation else 1)
-    return Goal(centre, np.maximum(widths, 1e-4 * (box.high - box.low)), aimed)
+    goal = Goal(centre, np.maximum(widths, 1e-4 * (box.high - box.low)), aimed, np.zeros((len(start),) * 2))
+    for follower, leader in combinations(np.flatnonzero(aimed).tolist(), 2):
+        if not goal.follows[:, follower].any() and not goal.follows[leader].any():
+            goal.follows[follower, leader] = _slope(worth, goal, follower, leader)
+    return goal
+
+
+def _slope(worth: Worth, goal: Goal, follower: int, leader: int) -> float:
+    """Of a ridge, along which moving one channel makes up for moving another. 0 if there is none."""
+    units = np.eye(len(goal.centre)) * np.minimum(goal.widths, 1e100)
+    shifted = goal.centre + np.outer([1, -1], units[leader])
+    top, *alone = worth(np.vstack([goal.centre, shifted]))[0]
+    moves = []
+    for point, lowered in zip(shifted, alone, strict=True):
+        move = 0.0
+        for reach in (2.0, 0.1, 0.005):
+            tried = move + reach * np.linspace(-1, 1, 41)
+            along = worth(point + np.outer(tried, units[follower]))[0]
+            move = tried[along >= along.max()].mean()
+        if top - along.max() >= 0.1 * (top - lowered):
+            return 0.0
+        moves.append(move)
+    return (moves[0] - moves[1]) / 2 * goal.widths[follower] / goal.widths[leader]
 
 
 def _stretch(line: Floats, inside: Flags, place: int) -> tuple[float, float]:

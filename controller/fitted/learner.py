@@ -210,5 +210,7 @@ class FittedLearner(Learner):
         self._exploring = shaking or self._driver is None or explorer is not None
         self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
         controller = self._controller()
-        delay = round(controller.model.drive.mean_delay, 2) if controller else progress.echo
+        delay = (
+            controller.model.drive.delay + controller.model.drive.fraction if controller else progress.echo
+        )
         self.health.update(clipped_readings=progress.clipped, delay_ticks=delay, samples=len(self._samples))

@@ -27,6 +27,8 @@ class Stakes(NamedTuple):
     """The worst such reward that the plant has come by."""
     prize: float = -math.inf
     """The best final reward, if finishing beats carrying on for ever."""
+    promised: bool = False
+    """Whether the controller did all that can be done in its rehearsals."""
 
     def met(self, late_rewards: Floats, ended: Flags, final_rewards: Floats, slack: float = 0.05) -> Flags:
         """Whether episodes did all that can be done, by their endings and their late mean rewards."""
@@ -141,7 +143,7 @@ class Objective:
         """All that is known is that it starts well and falls, so every channel is held."""
         start, (least, most) = self._series.starts().mean(axis=0), self._series.extent()
         widths = np.where(least < most, np.maximum(most - start, start - least), math.inf)
-        return Goal(start, widths, np.zeros(len(start), bool))
+        return Goal(start, widths, np.zeros(len(start), bool), np.zeros((len(start),) * 2))
 
     def _climbed(self, points: Floats, worst: float) -> Goal:
         start, box, worth = self._series.starts().mean(axis=0), self.box, self._worth(points, self.level)[0]

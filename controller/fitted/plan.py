@@ -30,10 +30,11 @@ MOST_MOVES = 4_000_000
 """Nodes times actions, where the user sets the bins. The sweep holds up to 70 bytes for each."""
 
 _FEWEST_ROWS = 5
-_GOOD_ENOUGH = 0.7  # the share of its rehearsals that a controller has to succeed in
+_GOOD_ENOUGH, _SURE_ENOUGH = 0.7, 0.85  # shares of rehearsals: to need no better model, and to be a promise
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
 _SURE = 4.0  # in standard errors
-_INCUMBENCY = 0.01  # what a controller that has worked is worth, beyond its score
+_MOST_CAUTION = 5
+_INCUMBENCY = 0.03  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
 
@@ -83,15 +84,22 @@ def _surprise(request: Request) -> Surprise:
         old = Series(request.spec, request.samples[~newest], request.progress.echo)
         if len(old.rows(1)) >= _FEWEST_ROWS:
             new = Series(request.spec, request.samples[newest], request.progress.echo, channels=old.channels)
-            return global_model(old, MOST_STATES).surprise(new)
+            surprise = global_model(old, MOST_STATES).surprise(new)
+            if (
+                surprise.share > _CHANGED
+            ):  # unless it has merely been somewhere new, and one model fits it all
+                both = Series(request.spec, request.samples, request.progress.echo, channels=old.channels)
+                return surprise._replace(share=global_model(both, MOST_STATES).surprise(new).share)
+            return surprise
     return Surprise(0.0, 0.0)
 
 
 def _plan(request: Request, series: Series) -> Plan:
     objective, progress = Objective(series, request.gamma), request.progress
-    designer = Designer(
-        series, objective, local_model(series, MOST_STATES, objective.goal.centre), request.beta
-    )
+    series.ignore_clocks(np.isinf(objective.goal.widths))
+    caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
+    design = functools.partial(Designer, series, objective, beta=request.beta, caution=caution)
+    designer = design(local_model(series, MOST_STATES, objective.goal.centre))
     best, explorer = designer.regulated(), None
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
     balancing = objective.starts_well and not objective.finishing and designer.precarious()
@@ -102,12 +110,12 @@ def _plan(request: Request, series: Series) -> Plan:
         room = max(TABLE_STATES, len(series.sensors)) if len(series.sensors) <= MOST_TABLE_CHANNELS else 0
         # A local model that knows of more states than a table has room for is the better judge.
         trusted = designer.found.model.layout.drive - 1 > room > 0 and not (doubted or objective.finishing)
-        designer = Designer(series, objective, global_model(series, room or MOST_STATES), request.beta)
+        designer = design(global_model(series, room or MOST_STATES))
         best = best_of([designer.regulated(), best if trusted else designer.tried(best.controller)])
         if room and exploring:
             explorer = Tabler(designer).exploring()
         if room and not blind and (objective.finishing or _falls_short(best)):
-            tabled = Tabler(designer).tabled()
+            tabled = Tabler(designer).tabled(best)
             bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
             best = tabled if bolder else best_of([best, tabled])
     if blind:
@@ -115,7 +123,8 @@ def _plan(request: Request, series: Series) -> Plan:
             designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
         )
     best = _unless_incumbent(request.incumbent, designer, best)
-    return Plan(best.controller, explorer, objective.stakes, _trouble(designer, best))
+    stakes = objective.stakes._replace(promised=best.verdict.success >= _SURE_ENOUGH)
+    return Plan(best.controller, explorer, stakes, _trouble(designer, best))
 
 
 def _falls_short(candidate: Candidate) -> bool:
@@ -125,7 +134,7 @@ def _falls_short(candidate: Candidate) -> bool:
 def _unless_incumbent(incumbent: Controller | None, designer: Designer, best: Candidate) -> Candidate:
     if not incumbent or not all(map(np.array_equal, incumbent.model.channels, designer.series.channels)):
         return best
-    kept = designer.tried(incumbent, _INCUMBENCY)
+    kept = designer.tried(incumbent, _INCUMBENCY * (not designer.objective.finishing))
     # A model in which the controller that works fails is no judge of another.
     doubtful = designer.series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
     return kept if doubtful else best_of([kept, best])

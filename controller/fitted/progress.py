@@ -27,7 +27,9 @@ class Progress(NamedTuple):
     setbacks: int = 0
     """Episodes in a row that did not."""
     poor: int = 0
-    """Episodes in a row that did not even come near."""
+    """Episodes in a row that did not come near, or not as near as was promised."""
+    letdowns: int = 0
+    """Episodes that lasted, but fell short of what was promised. Each makes later plans more cautious."""
     failed: bool = False
     suspect: bool = False
     """What had worked has stopped working, so the plant may have changed."""
@@ -56,6 +58,7 @@ class Progress(NamedTuple):
         last, late = ticks[-1], ticks["reward"][-(len(ticks) // 4 + 1) :].mean()
         met = bool(stakes.met(late, last["terminated"], last["reward"]))
         near = bool(stakes.met(late, last["terminated"], last["reward"], _NEAR))
+        near = met or (near and not stakes.promised)
         if self.streak and not last["terminated"] and last["step"] < self.length:
             return self  # it was interrupted, which says nothing of the controller
         return self._replace(
@@ -63,6 +66,7 @@ class Progress(NamedTuple):
             length=int(last["step"]),
             setbacks=(self.setbacks + 1) * (not met),
             poor=(self.poor + 1) * (not near),
+            letdowns=self.letdowns + (stakes.promised and not met and not last["terminated"]),
             failed=bool(last["terminated"]) and not met,
             suspect=self.streak > 0 and not near,
         )

@@ -65,14 +65,14 @@ class Linearised:
             self._goal,
         )
         actuators, units = layout.actuators, np.eye(model.size)
-        closeness = np.where(goal.aimed, 1.0, math.sqrt(weights.limits)) / goal.widths
+        closeness = np.where(goal.aimed, 1.0, math.sqrt(weights.limits))[:, None] * goal.errors
         errors = units[model.values]
         errors[:, 0] = self.rest[model.values] - goal.centre
         newest = layout.history + np.arange(actuators)
         costly = scales * np.vstack(
             [
-                closeness[:, None] * errors,
-                weights.damping * closeness[:, None] * (self.a - units)[model.values],
+                closeness @ errors,
+                weights.damping * closeness @ (self.a - units)[model.values],
                 math.sqrt(weights.effort * weights.travel) * (units[newest] - units[newest + actuators]),
             ]
         )

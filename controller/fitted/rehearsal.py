@@ -15,8 +15,9 @@ from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
 _TICKS = 5000  # in all the episodes of one rehearsal
-_GAIN_SPREAD, _MOST_LATENESS = 0.15, 0.8  # errors that no sample has shown yet: in the gain, and in ticks
-_FAILURE, _STRAYING, _TRAVEL = 0.3, 0.1, 0.02  # costs beside the task's own, as shares of its span
+_GAIN_SPREAD, _MOST_LATENESS, _DELAY_SPREAD = 0.2, 0.7, 0.15
+"""Errors that no sample has shown yet: a share of the gain, and a lag in ticks and as a share of the delay."""
+_FAILURE, _STRAYING, _TRAVEL = 0.3, 0.1, 0.04  # costs beside the task's own, as shares of its span
 
 
 class Verdict(NamedTuple):
@@ -48,8 +49,14 @@ class Rehearsal:
     """Every controller meets the same plants, starts and noise."""
 
     def __init__(
-        self, series: Series, found: Identified, objective: Objective, rng: np.random.Generator
+        self,
+        series: Series,
+        found: Identified,
+        objective: Objective,
+        rng: np.random.Generator,
+        caution: float,
     ) -> None:
+        """`caution` multiplies the errors that no sample has shown yet."""
         self._objective, self._commands, self._model = objective, series.commands, found.model
         self._ticks = min(series.spec.max_steps, round(2 / (1 - objective.gamma)))
         model, starts = found.model, series.starts()
@@ -72,8 +79,8 @@ class Rehearsal:
             _StandIn(
                 found.drawn(rng) if number else model,
                 start,
-                np.exp(_GAIN_SPREAD * bool(number) * rng.normal(size=model.layout.actuators)),
-                _MOST_LATENESS * number / count,
+                np.exp(caution * _GAIN_SPREAD * bool(number) * rng.normal(size=model.layout.actuators)),
+                caution * (_MOST_LATENESS + _DELAY_SPREAD * model.drive.mean_delay) * number / count,
                 found.process_noise * rng.normal(size=(self._ticks, len(low))),
                 found.sensor_noise * rng.normal(size=(self._ticks, len(low))),
                 low,
@@ -91,12 +98,12 @@ class Rehearsal:
         memory = Memory.of(controller.model)
         lengths = np.array(
             [
-                _play(controller, memory, plant, plant.start.copy(), plant.gain.copy(), *record)
+                _play(controller, memory, plant, plant.start.copy(), self._commands.off.copy(), *record)
                 for plant, *record in zip(self._plants, states, commands, strict=True)
             ]
         )
         make_way()
-        tick, episode = np.arange(ticks), np.arange(count)
+        tick, episode, goal = np.arange(ticks), np.arange(count), objective.goal
         played, values = tick < lengths[:, None], states[:, :, model.values]
         rewards, ended = np.zeros(played.shape), np.zeros(played.shape, bool)
         levels = self._commands.nearest(commands[played]) if objective.by_action else np.zeros(0, np.int64)
@@ -111,9 +118,7 @@ class Rehearsal:
         returns = (rewards * played) @ objective.gamma**tick + rest * objective.gamma ** (last + 1)
         returns = np.nan_to_num(1 + (returns - objective.top) / objective.span, nan=-10)
         met = objective.stakes.met(late, over, np.where(judged, final, -math.inf))
-        off_goal = (
-            (model.channels.shortest(values - objective.goal.centre) / objective.goal.widths) ** 2
-        ).sum(axis=2)
+        off_goal = np.sum((model.channels.shortest(values - goal.centre) @ goal.errors.T) ** 2, axis=2)
         straying = np.where(played, np.sqrt(off_goal / (1 + off_goal)), (over & ~met)[:, None]).mean()
         travel = (np.abs(np.diff(commands, axis=1)).mean(axis=2) * played[:, 1:]).sum() / played.sum()
         costs = _FAILURE * np.mean(over & ~met) + _STRAYING * straying + _TRAVEL * travel
@@ -140,11 +145,9 @@ def _play(
             state[model.layout.miss + channel] = plant.process_noise[tick, channel]
         control(controller, memory, True, True)
         for actuator in range(len(felt)):
-            now, before = memory.command[actuator], commands[tick - 1, actuator] if tick else off[actuator]
-            commands[tick, actuator] = now
-            felt[actuator] = off[actuator] + plant.gain[actuator] * (
-                now + plant.lateness * (before - now) - off[actuator]
-            )
+            commands[tick, actuator] = memory.command[actuator]
+            wanted = off[actuator] + plant.gain[actuator] * (memory.command[actuator] - off[actuator])
+            felt[actuator] += (wanted - felt[actuator]) / (1 + plant.lateness)
         remember(model, state, felt)
         advance(model, state)
         for index in range(states.shape[1]):

@@ -30,6 +30,7 @@ class Resolution:
         self._sensors: list[Sensor | None] = [None] * axes
         self.periods, self._centre, self._widths = np.zeros(axes), np.zeros(axes), np.full(axes, np.inf)
         places = model.values - 1
+        self._ignored = places[series.ignored].tolist()
         self.periods[places], self._centre[places] = model.channels.period, goal.centre
         self._widths[places] = np.where(goal.aimed, goal.widths, np.inf)
         for place, sensor in zip(places, series.sensors, strict=True):
@@ -62,6 +63,7 @@ class Resolution:
             for axis, sensor in enumerate(self._sensors)
             if sensor and (sensor.bins or sensor.edges)
         }
+        fixed |= {axis: self._centre[[axis]] for axis in self._ignored}
         counts = _shared_out(nodes, wanted, {axis: len(some) for axis, some in fixed.items()})
         axes = [
             self._finished(axis, fixed[axis] if axis in fixed else self._spaced(axis, count, points[:, axis]))
@@ -98,7 +100,7 @@ class Resolution:
         if len(nodes) > 1 and 2 * width < np.interp(centre, nodes, np.gradient(nodes)):
             inner = centre + width * np.array([-1.5, -0.5, 0.5, 1.5])
             nodes = np.union1d(nodes, inner[np.abs(inner[:, None] - nodes).min(axis=1) > width / 4])
-        if self.periods[axis]:
+        if self.periods[axis] or axis in self._ignored:
             return nodes
         span = self._high[axis] - self._low[axis]
         low, high = nodes[0] - _MARGIN * span, nodes[-1] + _MARGIN * span
@@ -137,6 +139,9 @@ def _bending(table: Table, points: Floats) -> Floats:
     nodes = np.unravel_index(np.unique(np.ravel_multi_index(nearest, worth.shape)), worth.shape)
     errors = []
     for index, axis in enumerate(axes):
+        if len(axis) < 3:
+            errors.append(0.0)
+            continue
         at = np.clip(nodes[index], 1, len(axis) - 2)
         before, here, after = (worth[*nodes[:index], at + shift, *nodes[index + 1 :]] for shift in (-1, 0, 1))
         part = (axis[at] - axis[at - 1]) / (axis[at + 1] - axis[at - 1])

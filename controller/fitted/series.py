@@ -49,7 +49,7 @@ class Series:
 
         since_cut = run_lengths(follows)
         self._known = np.where(samples["step"] == since_cut, np.inf, since_cut)
-        self._follows = follows
+        self._follows, self.ignored = follows, np.zeros(len(self.sensors), bool)
         self.past = np.empty((len(samples), DEPTH, len(self.commands.off)))
         for age in range(DEPTH):
             self.past[:, age] = np.where(
@@ -58,6 +58,13 @@ class Series:
         self.has_own = bool(samples["episode"][-1] >= first_own)
         self._foreign = foreign = (samples["episode"] < first_own) & self.has_own
         self.weights = np.where(foreign, min(_FOREIGN_WEIGHT / max(int(foreign.sum()), 1), 1.0), 1.0)
+
+    def ignore_clocks(self, free: Flags) -> None:
+        """Of the channels that the task leaves `free`, those that only ever count one way explain nothing."""
+        moves = self.differences[1][self.unbroken > 0]
+        self.ignored = (
+            free & (self.channels.period == 0) & (np.all(moves >= 0, axis=0) | np.all(moves <= 0, axis=0))
+        )
 
     def rows(self, order: int, drive: Drive | None = None) -> Ints:
         """The rows whose past is known well enough for this order, and for this drive or any."""
@@ -126,7 +133,9 @@ class Series:
         turning = (orders > 1) | (self.channels.period > 0)
         apart = self.differences[1][rows - (self.unbroken[rows] > 1)][:, turning]
         if around is not None:
-            apart = np.hstack([apart, self.channels.shortest(self.values[rows - 1] - around)])
+            apart = np.hstack(
+                [apart, self.channels.shortest(self.values[rows - 1] - around)[:, ~self.ignored]]
+            )
         return (apart**2 / (np.sum(apart**2, axis=0) + 1e-300)).sum(axis=1)
 
     def extent(self) -> tuple[Floats, Floats]:

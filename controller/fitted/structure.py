@@ -55,7 +55,7 @@ def find_structure(series: Series, most_states: int, around: Floats) -> Structur
             series.remoteness(rows, orders, around),
         )
         for channel, own in enumerate(noises):
-            for extra in range(1 if channel in series.rates else highest):
+            for extra in range(1 if channel in series.rates or series.ignored[channel] else highest):
                 equation = _Equation(series, rows, remoteness, orders, channel, extra + 1)
                 misfits = equation.misfits(driven, own[extra])
                 best = int((weight * misfits + drive_costs).argmin())
@@ -133,8 +133,8 @@ class _Equation:
             ]
             if series.channels.period[other]:
                 chain[:1] = np.sin(radians * chain[0]), np.cos(radians * chain[0])
-            columns += chain
-        base = np.column_stack(columns)
+            columns += chain * (not series.ignored[other])
+        base = np.reshape(columns, (-1, len(rows))).T
         base -= base.mean(axis=0)
         self._base = np.column_stack([np.ones(len(rows)), base / (base.std(axis=0) + 1e-300)])
 

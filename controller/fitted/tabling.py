@@ -21,6 +21,7 @@ _SHY = 0.25  # the outer share of a sensor's limits, where a table is charged fo
 _CATCHERS = [Weights(effort, damping=2.0) for effort in (0.1, 1.0, 10.0)]
 _CATCHING_WIDTHS = (0.5, 1.0, 2.0)
 _PREFERENCE = 0.02  # added to a score: a regulator holds more smoothly, and a table knows of endings
+_HOPELESS = 0.05  # a coarse table that is this far behind its rival is not refined
 _WANDERERS = 16
 
 
@@ -35,7 +36,7 @@ class Tabler:
         idle = designer.idle(a)
         self._base = idle._replace(regulator=idle.regulator._replace(reach=-math.inf))
 
-    def tabled(self) -> Candidate:
+    def tabled(self, rival: Candidate) -> Candidate:
         """A coarse table shows where the plant goes and how the values bend. A fine one is made to suit."""
         resolution = Resolution(self._series, self._model, self._objective.goal, self._known)
         known = self._known[:, : self._model.layout.drive]
@@ -54,6 +55,8 @@ class Tabler:
                 table,
             )
             candidates.append(best_of(self._handovers(table)))
+            if candidates[-1].verdict.hope < rival.verdict.hope - _HOPELESS:
+                break
             visited = np.vstack([candidates[-1].verdict.states, known])
         return best_of(candidates)
 
