@@ -132,15 +132,16 @@ class Equations:
         return chain
 
     def _taps(self, channel: int) -> dict[Factor, float]:
-        """Past commands, for what the shared drive leaves out: another delay or lag, or a zero."""
+        """Past commands, for what the drive leaves out: a later sensor, another lag, or a zero."""
         structure, layout = self.structure, self.layout
-        delays = structure.drive.delay, int(structure.delays[channel])
-        ages = sorted(
-            {min(delay + age, DEPTH - 1) for delay in delays for age in range(structure.orders[channel] + 1)}
-        )
-        places = [age * layout.actuators + actuator for age in ages for actuator in range(layout.actuators)]
+        places = {
+            min(int(delay) + age, DEPTH - 1) * layout.actuators + actuator
+            for actuator in range(layout.actuators)
+            for delay in (structure.drive.delay[actuator], structure.delays[channel])
+            for age in range(structure.orders[channel] + 1)
+        }
         cost = _TAP_COST * max(len(self.rows) / MOST_EVIDENCE, 1)
-        return {Factor(layout.history + place, 0.0, 1.0): cost for place in places}
+        return {Factor(layout.history + place, 0.0, 1.0): cost for place in sorted(places)}
 
 
 def _misfit(design: Floats, whiten: Whitener) -> float:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.fitted.equations import Equation, Equations
+from epochq.controller.fitted.evidence import EXPLAINED
 from epochq.controller.fitted.model import Model
 from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
-from epochq.controller.fitted.structure import EXPLAINED, MOST_EVIDENCE, ORDER_COST, Structure, find_structure
+from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Structure, find_structure
 from epochq.controller.fitted.terms import Terms
 from epochq.controller.plant import Floats
 
@@ -124,7 +125,7 @@ def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> 
         for one in equations
     ]
     last = max((factor.input for terms, _ in outputs for term in terms for factor in term), default=0)
-    depth = max(drive.delay + 2, math.ceil((last + 1 - layout.history) / layout.actuators))
+    depth = max(int(drive.delay.max()) + 2, math.ceil((last + 1 - layout.history) / layout.actuators))
     first = np.concatenate([[1], 1 + np.cumsum(structure.orders)])
     return Model(
         series.channels,

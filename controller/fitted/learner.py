@@ -211,6 +211,8 @@ class FittedLearner(Learner):
         self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
         controller = self._controller()
         delay = (
-            controller.model.drive.delay + controller.model.drive.fraction if controller else progress.echo
+            float(np.max(controller.model.drive.delay + controller.model.drive.fraction))
+            if controller
+            else progress.echo
         )
         self.health.update(clipped_readings=progress.clipped, delay_ticks=delay, samples=len(self._samples))

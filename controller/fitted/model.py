@@ -38,17 +38,17 @@ class Layout(NamedTuple):
 
 
 class Drive(NamedTuple):
-    """How commands reach the plant."""
+    """How commands reach the plant, for each actuator."""
 
-    delay: int = 0
-    fraction: float = 0.0
+    delay: Ints
+    fraction: Floats
     """Of a tick, on top of the delay."""
-    lag: float = 0.0
+    lag: Floats
     """The share of its way that the drive has still to go after a tick."""
 
     @property
     def mean_delay(self) -> float:
-        return self.delay + self.fraction + self.lag / (1 - self.lag)
+        return float(np.mean(self.delay + self.fraction + self.lag / (1 - self.lag)))
 
 
 class Model(NamedTuple):
@@ -151,9 +151,11 @@ def advance(model: Model, state: Floats) -> None:
     channels = len(first) - 1
     changes = len(state) - channels
     for actuator in range(layout.actuators):
-        due = layout.history + drive.delay * layout.actuators + actuator
-        command = state[due] + drive.fraction * (state[due + layout.actuators] - state[due])
-        state[layout.drive + actuator] = command + drive.lag * (state[layout.drive + actuator] - command)
+        due = layout.history + drive.delay[actuator] * layout.actuators + actuator
+        command = state[due] + drive.fraction[actuator] * (state[due + layout.actuators] - state[due])
+        state[layout.drive + actuator] = command + drive.lag[actuator] * (
+            state[layout.drive + actuator] - command
+        )
     for channel in range(channels):
         state[changes + channel] = state[layout.miss + channel]
         if model.channels.radians[channel]:

@@ -1,7 +1,6 @@
 """Samples as time series, ready for regression: differences, past commands, and which rows can be used."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -68,28 +67,34 @@ class Series:
 
     def rows(self, order: int, drive: Drive | None = None) -> Ints:
         """The rows whose past is known well enough for this order, and for this drive or any."""
-        memory = DEPTH if drive is None else math.ceil(drive.delay + 3 * (drive.mean_delay - drive.delay)) + 3
+        memory = DEPTH if drive is None else np.max(drive.delay + 3 / (1 - drive.lag)) + 1
         memory = min(
             memory, np.sort(self._known)[len(self._known) // 3]
         )  # or short stretches would give none
         return np.flatnonzero((self.unbroken >= order) & (self._known >= memory))
 
-    def driven(self, lag: float) -> Floats:
-        """`past`, as it would be after a lag."""
+    def lagged(self, lags: Floats) -> Floats:
+        """`past`, as it would be after each actuator's lag."""
         filtered = self.past.copy()
-        _lag(filtered.reshape(len(filtered), -1), np.tile(self.commands.off, DEPTH), self._follows, lag)
+        _lag(
+            filtered.reshape(len(filtered), -1),
+            np.tile(self.commands.off, DEPTH),
+            self._follows,
+            np.tile(lags, DEPTH),
+        )
         return filtered
 
     def states(self, orders: Ints, drive: Drive, midway: Floats, rows: Ints) -> Floats:
         """What the model's terms see in each row, as `Layout` has it."""
-        driven = self.driven(drive.lag)[rows, drive.delay : drive.delay + 2]
+        lagged, actuators = self.lagged(drive.lag)[rows], np.arange(len(drive.lag))
+        later, earlier = (lagged[:, drive.delay + age, actuators] for age in (0, 1))
         chains = (self.differences[k][rows - 1, c] for c, order in enumerate(orders) for k in range(order))
         start = np.column_stack([np.ones(len(rows)), *chains])
         angles = start @ midway.T
         return np.column_stack(
             [
                 start,
-                (1 - drive.fraction) * driven[:, 0] + drive.fraction * driven[:, 1],
+                later + drive.fraction * (earlier - later),
                 np.zeros(angles.shape),
                 np.sin(angles),
                 np.cos(angles),
@@ -151,8 +156,8 @@ class Series:
 
 
 @lean
-def _lag(commands: Floats, off: Floats, follows: Flags, lag: float) -> None:
+def _lag(commands: Floats, off: Floats, follows: Flags, lags: Floats) -> None:
     for row in range(len(commands)):
         for column in range(commands.shape[1]):
             before = commands[row - 1, column] if follows[row] else off[column]
-            commands[row, column] += lag * (before - commands[row, column])
+            commands[row, column] += lags[column] * (before - commands[row, column])

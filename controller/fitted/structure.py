@@ -1,17 +1,17 @@
-"""Finds the model's structure: each channel's order and noise, and the commands' delay and lag.
+"""Finds the model's structure: each channel's order and noise, and each actuator's delay and lag.
 
 Every choice is judged by the evidence (marginal likelihood) of a linear model, plus a cost for being unusual.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from epochq.controller.fitted.background import make_way
+from epochq.controller.fitted.evidence import LinearEquation
 from epochq.controller.fitted.model import Drive
-from epochq.controller.fitted.noise import Noise, Whitener, best_noise
+from epochq.controller.fitted.noise import Noise, best_noise
 from epochq.controller.fitted.series import MOST_DELAY, MOST_ORDER, Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.plant import Floats
@@ -21,13 +21,12 @@ ORDER_COST = 6.0
 MOST_EVIDENCE = 300
 """More samples than this do not make a small gain worth a larger structure."""
 
-_DELAY_COST, _FRACTION_COST, _LAG_COST = 2.0, 2.0, 4.0
-_LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
-_MOST_ROWS = 600
-EXPLAINED = 2e-3  # an order that leaves less of the variance than this is enough
-_FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
+_DELAY_COST, _FRACTION_COST, _LAG_COST = 4.0, 2.0, 4.0
+_OWN_DRIVE_COST = 15.0  # for an actuator that is unlike the others
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
-_PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
+_LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
+_MOST_FRACTIONAL_DELAY = 8
+_MOST_ROWS, _RUN = 600, 60
 
 
 class Structure(NamedTuple):
@@ -39,40 +38,79 @@ class Structure(NamedTuple):
 
 
 def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
-    channels = len(series.sensors)
-    count = len(series.rows(1))
-    highest = min(2 + count // 50, max(3, 8 // channels), MOST_ORDER, most_states - channels + 1)
-    while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
-        highest -= 1
-    rows = _most_telling(series, series.rows(highest))
-    drives, driven = _drives(series, rows)
-    weight = min(1.0, MOST_EVIDENCE / max(series.weights[rows].sum(), 1))
-    drive_costs = np.array(list(map(_cost_of, drives)))
-    orders, noises = np.ones(channels, np.int64), [[Noise(reach=0.4)] * highest for _ in range(channels)]
+    search = _Search(series, most_states, around)
     for _ in range(2):  # each channel's equation uses the others' orders, so those are settled first
-        scores, remoteness = (
-            np.full((channels, highest, len(drives)), np.inf),
-            series.remoteness(rows, orders, around),
+        search.choose_orders()
+        if len(search.choice) > 1:
+            search.choose_own_drives()
+    noises = [own[order - 1] for own, order in zip(search.noises, search.orders, strict=True)]
+    return Structure(
+        search.orders, noises, Drive(*(part[search.choice] for part in search.options)), search.delays
+    )
+
+
+class _Search:
+    """`options` are the drives to try, and `choice` has one of them for each actuator."""
+
+    def __init__(self, series: Series, most_states: int, around: Floats) -> None:
+        self._series, self._most_states, self._around = series, most_states, around
+        channels, count, actuators = len(series.sensors), len(series.rows(1)), series.past.shape[2]
+        highest = min(2 + count // 50, max(3, 8 // channels), MOST_ORDER, most_states - channels + 1)
+        while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
+            highest -= 1
+        self._rows = _most_telling(series, series.rows(highest))
+        self._weight = min(1.0, MOST_EVIDENCE / max(series.weights[self._rows].sum(), 1))
+        self.options, self._driven = _drives(series, self._rows)
+        delay, fraction, lag = self.options
+        self._costs = (
+            _DELAY_COST * np.log1p(delay)
+            + _FRACTION_COST * (fraction > 0)
+            + _LAG_COST * np.log((1 + lag) / (1 - lag))
         )
-        for channel, own in enumerate(noises):
-            for extra in range(1 if channel in series.rates or series.ignored[channel] else highest):
-                equation = _Equation(series, rows, remoteness, orders, channel, extra + 1)
-                misfits = equation.misfits(driven, own[extra])
-                best = int((weight * misfits + drive_costs).argmin())
-                score, own[extra] = best_noise(
-                    own[extra], functools.partial(equation.evidence, driven[:, best])
+        self.orders, self.delays = np.ones(channels, np.int64), np.zeros(channels, np.int64)
+        self.noises = [[Noise(reach=0.4)] * highest for _ in range(channels)]
+        self.choice = np.zeros(actuators, np.int64)
+
+    def choose_orders(self) -> None:
+        """With the best drive for all actuators alike, or with the present choice if that is better."""
+        series, actuators = self._series, np.arange(len(self.choice))
+        choices = np.vstack([np.add.outer(np.arange(len(self._costs)), 0 * actuators), self.choice])
+        driven = self._driven[:, choices, actuators]
+        costs = self._costs[choices].mean(axis=1) + _OWN_DRIVE_COST * (np.ptp(choices, axis=1) > 0)
+        scores = np.full((len(self.orders), len(self.noises[0]), len(choices)), np.inf)
+        for channel, noises in enumerate(self.noises):
+            for extra in range(1 if channel in series.rates or series.ignored[channel] else len(noises)):
+                equation = self._equation(channel, extra + 1)
+                misfits = self._weight * equation.misfits(driven, noises[extra])
+                best = (misfits + costs).argmin()
+                score, noises[extra] = best_noise(
+                    noises[extra], functools.partial(equation.evidence, driven[:, best])
                 )
-                scores[channel, extra] = weight * (score + misfits - misfits[best]) + ORDER_COST * extra
-                make_way()
+                scores[channel, extra] = self._weight * score + misfits - misfits[best] + ORDER_COST * extra
                 if equation.explained or scores[channel, extra].min() > scores[channel].min() + _HOPELESS:
                     break
-        drive = int((scores.min(axis=1).sum(axis=0) + drive_costs).argmin())
-        orders = _within(scores[:, :, drive], most_states)
-    each = np.arange(channels), orders - 1
-    delays = np.array([drives[own].delay for own in (scores[each] + drive_costs).argmin(axis=1)])
-    return Structure(
-        orders, [own[order - 1] for own, order in zip(noises, orders, strict=True)], drives[drive], delays
-    )
+        best = (scores.min(axis=1).sum(axis=0) + costs).argmin()
+        self.choice, self.orders = choices[best], _within(scores[:, :, best], self._most_states)
+        own = (scores[np.arange(len(scores)), self.orders - 1] + costs).argmin(axis=1)
+        self.delays = self.options.delay[choices[own]].min(axis=1)
+
+    def choose_own_drives(self) -> None:
+        """One actuator at a time."""
+        equations = [self._equation(channel, order) for channel, order in enumerate(self.orders)]
+        for actuator in range(len(self.choice)):
+            others = np.delete(self._driven[:, self.choice, np.arange(len(self.choice))], actuator, axis=1)
+            scores = self._costs + _OWN_DRIVE_COST * ~np.isin(np.arange(len(self._costs)), self.choice)
+            for equation, noises, order in zip(equations, self.noises, self.orders, strict=True):
+                scores += self._weight * equation.misfits(
+                    self._driven[:, :, [actuator]], noises[order - 1], others
+                )
+            self.choice[actuator] = scores.argmin()
+
+    def _equation(self, channel: int, order: int) -> LinearEquation:
+        make_way()
+        orders = np.where(np.arange(len(self.orders)) == channel, order, self.orders)
+        remoteness = self._series.remoteness(self._rows, self.orders, self._around)
+        return LinearEquation(self._series, self._rows, remoteness, orders, channel)
 
 
 def _most_telling(series: Series, rows: Ints) -> Ints:
@@ -80,91 +118,27 @@ def _most_telling(series: Series, rows: Ints) -> Ints:
     if len(rows) <= _MOST_ROWS:
         return rows
     motion = (np.abs(series.differences[1][rows]) / (series.largest_moves + 1e-300)).mean(axis=1)
-    runs = np.array_split(np.arange(len(rows)), len(rows) // 60)
+    runs = np.array_split(np.arange(len(rows)), len(rows) // _RUN)
     runs.sort(key=lambda run: -np.mean(motion[run] * series.weights[rows[run]]))
     return rows[np.sort(np.concatenate(runs)[:_MOST_ROWS])]
 
 
-def _drives(series: Series, rows: Ints) -> tuple[list[Drive], Floats]:
+def _drives(series: Series, rows: Ints) -> tuple[Drive, Floats]:
     """The drives to try, and what each makes of the commands, by row, drive and actuator."""
-    actuators = series.past.shape[2]
     delays = min(MOST_DELAY, int(series.samples["step"][rows].max(initial=0)) // 3) + 1
-    drives, columns = [], []
-    for lag in _LAGS[:: 1 + actuators // 3]:
-        driven = series.driven(lag)[rows]
-        for fraction, count in ((0.0, delays), (0.5, min(delays, 8))):
-            drives += [Drive(delay, fraction, lag) for delay in range(count)]
-            columns.append((1 - fraction) * driven[:, :count] + fraction * driven[:, 1 : count + 1])
-    return drives, np.concatenate(columns, axis=1)
-
-
-def _cost_of(drive: Drive) -> float:
-    slowness = _LAG_COST * math.log1p(2 * drive.lag / (1 - drive.lag))
-    return 2 * _DELAY_COST * math.log1p(drive.delay) + _FRACTION_COST * bool(drive.fraction) + slowness
+    options, columns = [], []
+    for lag in _LAGS[:: 1 + series.past.shape[2] // 3]:
+        lagged = series.lagged(np.full(series.past.shape[2], lag))[rows]
+        for fraction, count in ((0.0, delays), (0.5, min(delays, _MOST_FRACTIONAL_DELAY))):
+            options += [(delay, fraction, lag) for delay in range(count)]
+            columns.append((1 - fraction) * lagged[:, :count] + fraction * lagged[:, 1 : count + 1])
+    return Drive(*map(np.array, zip(*options, strict=True))), np.concatenate(columns, axis=1)
 
 
 def _within(scores: Floats, most_states: int) -> Ints:
     """Each channel's best order. Where those are too many, the ones that gain least are lowered."""
-    orders = scores.argmin(axis=1) + 1
+    orders, channels = scores.argmin(axis=1) + 1, np.arange(len(scores))
     while orders.sum() > max(most_states, len(orders)):
-        losses = [
-            row[order - 2] - row[order - 1] if order > 1 else np.inf
-            for row, order in zip(scores, orders, strict=True)
-        ]
-        orders[np.argmin(losses)] -= 1
+        losses = np.where(orders > 1, scores[channels, orders - 2] - scores[channels, orders - 1], np.inf)
+        orders[losses.argmin()] -= 1
     return orders
-
-
-class _Equation:
-    """One channel's linear equation at one order."""
-
-    def __init__(
-        self, series: Series, rows: Ints, remoteness: Floats, orders: Ints, channel: int, order: int
-    ) -> None:
-        self._whitener = functools.partial(Whitener, rows, series.weights[rows], order, remoteness=remoteness)
-        self.explained = False
-        """Whether some evidence has left next to nothing for a higher order to explain."""
-        self._target = series.differences[order][rows, channel]
-        columns = []
-        for other, radians in enumerate(series.channels.radians):
-            chain = [
-                series.differences[k][rows - 1, other]
-                for k in range(order if other == channel else orders[other])
-            ]
-            if series.channels.period[other]:
-                chain[:1] = np.sin(radians * chain[0]), np.cos(radians * chain[0])
-            columns += chain * (not series.ignored[other])
-        base = np.reshape(columns, (-1, len(rows))).T
-        base -= base.mean(axis=0)
-        self._base = np.column_stack([np.ones(len(rows)), base / (base.std(axis=0) + 1e-300)])
-
-    def misfits(self, driven: Floats, noise: Noise) -> Floats:
-        """Twice the negative log likelihood under each drive, but for a constant."""
-        whiten = self._whitener(noise)
-        basis = np.linalg.qr(whiten(self._base))[0]
-        target, white = whiten(self._target), whiten(driven)
-        misses = target - basis @ (basis.T @ target)
-        shares = np.tensordot(basis, white, (0, 0))
-        grams = white.transpose(1, 2, 0) @ white.transpose(1, 0, 2)
-        ridge = (1e-4 * grams.diagonal(0, 1, 2).mean() + 1e-300) * np.eye(white.shape[2])
-        grams += ridge - shares.transpose(1, 2, 0) @ shares.transpose(1, 0, 2)
-        overlaps = np.tensordot(misses, white, (0, 0))
-        explained = (overlaps * np.linalg.solve(grams, overlaps[..., None])[..., 0]).sum(axis=1)
-        left = np.maximum(misses @ misses - explained, 0) + _floor(target, whiten)
-        return max(whiten.count - basis.shape[1] - white.shape[2], 0) * np.log(left)
-
-    def evidence(self, driven: Floats, noise: Noise) -> float:
-        """Twice the negative log of the marginal likelihood, at the best size of prior."""
-        whiten = self._whitener(noise)
-        design, target = whiten(np.column_stack([self._base, driven])), whiten(self._target)
-        strengths, directions = np.linalg.eigh(design.T @ design)
-        shrinking = 1 + _PRIOR_RATIOS * np.maximum(strengths, 0)
-        explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
-        left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
-        scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        self.explained |= not noise.smoothing and left[scores.argmin()] < EXPLAINED * (target @ target)
-        return float(scores.min() + whiten.log_determinant)
-
-
-def _floor(target: Floats, whiten: Whitener) -> float:
-    return _FLOOR**2 * float(target @ target) / (1 + whiten.noise_ratio**2) + 1e-200

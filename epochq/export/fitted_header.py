@@ -70,7 +70,7 @@ class _Constants:
         past = self._gain[:, layout.history :]
         past[np.abs(past) < _NO_GAIN] = 0
         oldest = max(
-            layout.history + (model.drive.delay + 1) * layout.actuators,
+            layout.history + (model.drive.delay.max() + 1) * layout.actuators,
             *model.terms.factors["input"],
             *np.flatnonzero(self._gain.any(axis=0)),
         )
@@ -89,12 +89,12 @@ class _Constants:
         del self.fields["actuators"]  # the plant's may differ from the model's
         self.fields |= {
             "size": self.size,
-            "command_count": layout.actuators,
             "degree": DEGREE,
-            "delay": model.drive.delay,
-            "fraction": _text(float(model.drive.fraction)),
-            "lag": _text(float(model.drive.lag)),
         }
+        due = layout.history + model.drive.delay * layout.actuators + np.arange(layout.actuators)
+        self.add_records(
+            "drives", zip(due, model.drive.fraction, model.drive.lag, strict=True), "command_count"
+        )
         places = channels.sensor, channels.sine, first, model.first[1:] - 1
         scales = (
             np.array([np.ones(len(first)), channels.period, self._controller.estimator.jumps]) / self._units
