@@ -25,6 +25,7 @@ _SEARCH = (
     ("travel", (0.1, 3.0, 100.0)),
     ("effort", _EFFORTS),
 )
+_MOST_SEARCHED = 150  # for a state of more entries only the effort is tuned, since each sweep is slow
 _DISTRUST, _OTHER_DISTRUSTS = 4.0, (1.0, 16.0)
 
 
@@ -59,7 +60,7 @@ class Designer:
     def regulated(self) -> Candidate:
         """The best regulator, one weight at a time, and then the best estimator for it."""
         best, chosen, done = self.tried(self.idle(self.linear.a)), Weights(), set[Weights]()
-        for name, values in _SEARCH:
+        for name, values in _SEARCH[: 1 if self.found.model.size > _MOST_SEARCHED else None]:
             choices = sorted({chosen._replace(**{name: value}) for value in values} - done)
             done.update(choices)
             for weights, regulator in self.regulators(choices):

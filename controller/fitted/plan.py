@@ -99,7 +99,11 @@ def _plan(request: Request, series: Series) -> Plan:
     series.ignore_clocks(np.isinf(objective.goal.widths))
     caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
     design = functools.partial(Designer, series, objective, beta=request.beta, caution=caution)
-    designer = design(local_model(series, MOST_STATES, objective.goal.centre))
+    incumbent = request.incumbent
+    if incumbent and not all(map(np.array_equal, incumbent.model.channels, series.channels)):
+        incumbent = None
+    proven = incumbent.model if incumbent and incumbent.regulator.reach == math.inf else None
+    designer = design(local_model(series, MOST_STATES, objective.goal.centre, proven))
     best, explorer = designer.regulated(), None
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
     balancing = objective.starts_well and not objective.finishing and designer.precarious()
@@ -122,7 +126,8 @@ def _plan(request: Request, series: Series) -> Plan:
         return Plan(
             designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
         )
-    best = _unless_incumbent(request.incumbent, designer, best)
+    if incumbent:
+        best = _unless_incumbent(incumbent, designer, best)
     stakes = objective.stakes._replace(promised=best.verdict.success >= _SURE_ENOUGH)
     return Plan(best.controller, explorer, stakes, _trouble(designer, best))
 
@@ -131,9 +136,7 @@ def _falls_short(candidate: Candidate) -> bool:
     return candidate.verdict.success < _GOOD_ENOUGH
 
 
-def _unless_incumbent(incumbent: Controller | None, designer: Designer, best: Candidate) -> Candidate:
-    if not incumbent or not all(map(np.array_equal, incumbent.model.channels, designer.series.channels)):
-        return best
+def _unless_incumbent(incumbent: Controller, designer: Designer, best: Candidate) -> Candidate:
     kept = designer.tried(incumbent, _INCUMBENCY * (not designer.objective.finishing))
     # A model in which the controller that works fails is no judge of another.
     doubtful = designer.series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5

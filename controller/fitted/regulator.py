@@ -54,7 +54,6 @@ class Linearised:
         self.a, self.b = model.linearised(model.slopes(rest, steps))
         self.rest = rest[0, : model.size]
         self.a[1:, 0] = (model.predict(rest, self._command[None]) - rest)[0, 1 : model.size]
-        self.a[layout.sines : layout.history] = self.a[:, layout.sines : layout.history] = 0
         self.rest[0] = 0
 
     def regulator(self, weights: Weights) -> Regulator:
@@ -77,15 +76,17 @@ class Linearised:
             ]
         )
         # The horizon is five times the task's, or a slow drift would hardly count.
-        root = self._gamma**0.1
-        a, b = root * self.a * scales / scales[:, None], root * self.b / scales[:, None]
+        root, kept = self._gamma**0.1, np.r_[: layout.sines, layout.history : model.size]
+        a = (root * self.a * scales / scales[:, None])[np.ix_(kept, kept)]
+        b, costly = (root * self.b / scales[:, None])[kept], costly[:, kept]
         effort = weights.effort * np.eye(actuators)
         value = riccati(a, b, costly.T @ costly, effort, math.ceil(math.log2(5 / (1 - self._gamma))))
-        curvature = effort + b.T @ value @ b
-        gain = -np.linalg.solve(curvature, b.T @ value @ a) / scales
+        curvature, gain = effort + b.T @ value @ b, np.zeros((actuators, model.size))
+        gain[:, kept] = -np.linalg.solve(curvature, b.T @ value @ a) / scales[kept]
         gain[:, 0] += self._command
-        cost = (value / scales / scales[:, None])[1 : layout.drive, 1 : layout.drive]
-        return Regulator(self.rest, gain, curvature, np.ascontiguousarray(cost), math.inf)
+        own = slice(1, layout.drive)
+        cost = value[own, own] / np.outer(scales[own], scales[own])
+        return Regulator(self.rest, gain, curvature, cost, math.inf)
 
     def _rest(self) -> tuple[Floats, Floats]:
         """Gauss-Newton on the values and the command, for no change at the least distance from the goal."""

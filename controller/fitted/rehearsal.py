@@ -14,7 +14,10 @@ from epochq.controller.fitted.tick import Controller, Memory, control
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
-_TICKS = 5000  # in all the episodes of one rehearsal
+_TICKS, _ENTRIES = (
+    5000,
+    200_000,
+)  # in all the episodes of a rehearsal: ticks, and those times the state's size
 _GAIN_SPREAD, _MOST_LATENESS, _DELAY_SPREAD = 0.2, 0.7, 0.15
 """Errors that no sample has shown yet: a share of the gain, and a lag in ticks and as a share of the delay."""
 _FAILURE, _STRAYING, _TRAVEL = 0.3, 0.1, 0.04  # costs beside the task's own, as shares of its span
@@ -60,7 +63,7 @@ class Rehearsal:
         self._objective, self._commands, self._model = objective, series.commands, found.model
         self._ticks = min(series.spec.max_steps, round(2 / (1 - objective.gamma)))
         model, starts = found.model, series.starts()
-        count = int(np.clip(_TICKS // self._ticks, 6, 24))
+        count = int(np.clip(min(_TICKS, _ENTRIES / model.size) // self._ticks, 6, 24))
         spread = (
             0.3 * model.channels.shortest(starts - starts[0]).std(axis=0) + 0.02 * found.scales[model.values]
         )

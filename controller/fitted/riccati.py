@@ -13,8 +13,8 @@ def riccati(a: Floats, b: Floats, q: Floats, r: Floats, doublings: int) -> Float
     g, p, identity = b @ np.linalg.solve(r, b.T), q, np.eye(len(a))
     for _ in range(doublings):
         through = np.linalg.inv(identity + g @ p)
-        moved = through @ a
-        a, g, p, before = a @ moved, g + a @ through @ g @ a.T, p + a.T @ p @ moved, p
+        ahead = a @ through
+        a, g, p, before = ahead @ a, g + ahead @ g @ a.T, p + a.T @ p @ through @ a, p
         if not np.abs(p).max() < 1e100:
             raise np.linalg.LinAlgError("the sweep ran away")
         if np.all(np.abs(p - before).diagonal() <= 1e-6 * p.diagonal()):

@@ -10,7 +10,7 @@ import numpy as np
 
 from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.evidence import LinearEquation
-from epochq.controller.fitted.model import Drive
+from epochq.controller.fitted.model import Drive, Model
 from epochq.controller.fitted.noise import Noise, best_noise
 from epochq.controller.fitted.series import MOST_DELAY, MOST_ORDER, Series
 from epochq.controller.fitted.signals import Ints
@@ -22,7 +22,8 @@ MOST_EVIDENCE = 300
 """More samples than this do not make a small gain worth a larger structure."""
 
 _DELAY_COST, _FRACTION_COST, _LAG_COST = 4.0, 2.0, 4.0
-_OWN_DRIVE_COST = 15.0  # for an actuator that is unlike the others
+_OWN_DRIVE_COST = 15.0  # for an actuator or a sensor that is unlike the others
+_MOST_UNLIKE = 4  # more actuators than this share one drive
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
 _MOST_FRACTIONAL_DELAY = 8
@@ -36,13 +37,26 @@ class Structure(NamedTuple):
     delays: Ints
     """For each channel, the delay that it shows by itself. A sensor may be later than the others."""
 
+    @classmethod
+    def of(cls, model: Model, echo: int) -> "Structure":
+        """A channel's own delay is that of the newest past command in its terms."""
+        layout, terms, orders = model.layout, model.terms, np.diff(model.first)
+        places = np.r_[: model.size, terms.factors["input"]][terms.products["factors"]].max(axis=1)
+        ages = (places - layout.history) // layout.actuators
+        taps = [ages[(ages >= 0) & (terms.products["output"] == channel)] for channel in range(len(orders))]
+        delays = np.array([own.min() if len(own) else model.drive.delay.min() for own in taps]) - echo
+        return cls(
+            orders, [Noise()] * len(orders), model.drive._replace(delay=model.drive.delay - echo), delays
+        )
+
 
 def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
     search = _Search(series, most_states, around)
-    for _ in range(2):  # each channel's equation uses the others' orders, so those are settled first
+    search.choose_orders()
+    if own_drives := 1 < len(search.choice) <= _MOST_UNLIKE:
+        search.choose_own_drives()
+    if own_drives or search.orders.max() > 1:  # each channel's equation uses the others' orders and drives
         search.choose_orders()
-        if len(search.choice) > 1:
-            search.choose_own_drives()
     noises = [own[order - 1] for own, order in zip(search.noises, search.orders, strict=True)]
     return Structure(
         search.orders, noises, Drive(*(part[search.choice] for part in search.options)), search.delays
@@ -91,7 +105,8 @@ class _Search:
                     break
         best = (scores.min(axis=1).sum(axis=0) + costs).argmin()
         self.choice, self.orders = choices[best], _within(scores[:, :, best], self._most_states)
-        own = (scores[np.arange(len(scores)), self.orders - 1] + costs).argmin(axis=1)
+        unlike = _OWN_DRIVE_COST * (np.arange(len(choices)) != best)
+        own = (scores[np.arange(len(scores)), self.orders - 1] + costs + unlike).argmin(axis=1)
         self.delays = self.options.delay[choices[own]].min(axis=1)
 
     def choose_own_drives(self) -> None:
