@@ -86,10 +86,8 @@ class Surprise(NamedTuple):
     """Of all that happened."""
 
 
-def local_model(series: Series, most_states: int, around: Floats, proven: Model | None = None) -> Identified:
-    """A `proven` model's structure is kept. Ticks spent holding still under feedback cannot show a better one."""
-    structure = Structure.of(proven, series.echo) if proven else find_structure(series, most_states, around)
-    return Identified(series, structure, around)
+def local_model(series: Series, most_states: int, around: Floats) -> Identified:
+    return Identified(series, find_structure(series, most_states, around), around)
 
 
 def global_model(series: Series, most_states: int) -> Identified:

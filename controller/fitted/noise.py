@@ -17,7 +17,7 @@ from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
 _SMOOTHINGS = (0.0, 0.7, 1.4, 2.8, 5.6, 11.0)
-_REACHES = (1.0, 0.7, 0.4, 0.15)
+_REACHES = (1.0, 0.2, 0.04, 0.008)
 _SMOOTHING_COST, _REACH_COST = 1.0, 4.0  # in twice the log likelihood
 
 
@@ -25,7 +25,7 @@ class Noise(NamedTuple):
     smoothing: float = 0.7
     """The ratio of sensor noise to process noise, as the ticks over which a filter would average."""
     reach: float = 1.0
-    """The share of the rows in which the model holds. In more remote ones its errors grow."""
+    """How far the model holds, as a share of the remoteness of the furthest rows. Beyond it errors grow."""
 
 
 def best_noise(guess: Noise, misfit: Callable[[Noise], float]) -> tuple[float, Noise]:
@@ -58,7 +58,7 @@ class Whitener:
         )
         self._cholesky, self._scale = np.zeros((len(ticks), band)), np.sqrt(weights)[:, None]
         self._cholesky[:, 0] = 1.0
-        if noise.reach < 1 and (edge := np.sort(remoteness)[int(noise.reach * len(ticks))]):
+        if noise.reach < 1 and (edge := noise.reach * np.sort(remoteness)[-min(1 + len(ticks) // 20, 10)]):
             self._cholesky[:, 0] += (remoteness / edge) ** 2
         _factorise(covariances, ticks, self._cholesky)
         self.count = float(weights.sum())

@@ -99,11 +99,7 @@ def _plan(request: Request, series: Series) -> Plan:
     series.ignore_clocks(np.isinf(objective.goal.widths))
     caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
     design = functools.partial(Designer, series, objective, beta=request.beta, caution=caution)
-    incumbent = request.incumbent
-    if incumbent and not all(map(np.array_equal, incumbent.model.channels, series.channels)):
-        incumbent = None
-    proven = incumbent.model if incumbent and incumbent.regulator.reach == math.inf else None
-    designer = design(local_model(series, MOST_STATES, objective.goal.centre, proven))
+    designer = design(local_model(series, MOST_STATES, objective.goal.centre))
     best, explorer = designer.regulated(), None
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
     balancing = objective.starts_well and not objective.finishing and designer.precarious()
@@ -126,7 +122,8 @@ def _plan(request: Request, series: Series) -> Plan:
         return Plan(
             designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
         )
-    if incumbent:
+    incumbent = request.incumbent
+    if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
         best = _unless_incumbent(incumbent, designer, best)
     stakes = objective.stakes._replace(promised=best.verdict.success >= _SURE_ENOUGH)
     return Plan(best.controller, explorer, stakes, _trouble(designer, best))

@@ -6,8 +6,8 @@ from epochq.controller.fitted.objective import Stakes
 from epochq.controller.ticks import Ticks
 
 _NEAR = 0.5  # as a share of the span of the rewards
+_WELL_FOUNDED = 200  # ticks
 _EAGER_SETBACKS = 6  # after more than these, plan again only when there is a good deal of news
-_SETTLED_STREAK = 3
 
 
 class Progress(NamedTuple):
@@ -49,9 +49,14 @@ class Progress(NamedTuple):
         return self.failed or self.stuck or 0 < self.setbacks <= _EAGER_SETBACKS
 
     def has_news(self, only_holding: bool) -> bool:
-        """Whether to plan again though nothing went wrong. A regulator that keeps working is left alone."""
-        settled = only_holding and self.streak >= _SETTLED_STREAK
-        return not settled and self.seen >= (1.25 if self.setbacks else 2) * self.planned_at
+        """Whether to plan again though nothing went wrong.
+
+        A regulator that works is left alone unless it came from very few ticks. Those spent holding still
+        under feedback show no better model.
+        """
+        if only_holding and self.streak and self.planned_at >= _WELL_FOUNDED:
+            return False
+        return self.seen >= (1.25 if self.setbacks else 2) * self.planned_at
 
     def after(self, ticks: Ticks, stakes: Stakes) -> Self:
         """With one more episode. Empty `stakes` are never met, which suits one that explored."""

@@ -17,7 +17,7 @@ from epochq.controller.plant import Floats
 _TICKS, _ENTRIES = (
     5000,
     200_000,
-)  # in all the episodes of a rehearsal: ticks, and those times the state's size
+)  # in one rehearsal: ticks, and those times the state's size
 _GAIN_SPREAD, _MOST_LATENESS, _DELAY_SPREAD = 0.2, 0.7, 0.15
 """Errors that no sample has shown yet: a share of the gain, and a lag in ticks and as a share of the delay."""
 _FAILURE, _STRAYING, _TRAVEL = 0.3, 0.1, 0.04  # costs beside the task's own, as shares of its span

@@ -10,7 +10,7 @@ import numpy as np
 
 from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.evidence import LinearEquation
-from epochq.controller.fitted.model import Drive, Model
+from epochq.controller.fitted.model import Drive
 from epochq.controller.fitted.noise import Noise, best_noise
 from epochq.controller.fitted.series import MOST_DELAY, MOST_ORDER, Series
 from epochq.controller.fitted.signals import Ints
@@ -36,18 +36,6 @@ class Structure(NamedTuple):
     drive: Drive
     delays: Ints
     """For each channel, the delay that it shows by itself. A sensor may be later than the others."""
-
-    @classmethod
-    def of(cls, model: Model, echo: int) -> "Structure":
-        """A channel's own delay is that of the newest past command in its terms."""
-        layout, terms, orders = model.layout, model.terms, np.diff(model.first)
-        places = np.r_[: model.size, terms.factors["input"]][terms.products["factors"]].max(axis=1)
-        ages = (places - layout.history) // layout.actuators
-        taps = [ages[(ages >= 0) & (terms.products["output"] == channel)] for channel in range(len(orders))]
-        delays = np.array([own.min() if len(own) else model.drive.delay.min() for own in taps]) - echo
-        return cls(
-            orders, [Noise()] * len(orders), model.drive._replace(delay=model.drive.delay - echo), delays
-        )
 
 
 def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
@@ -82,7 +70,7 @@ class _Search:
             + _LAG_COST * np.log((1 + lag) / (1 - lag))
         )
         self.orders, self.delays = np.ones(channels, np.int64), np.zeros(channels, np.int64)
-        self.noises = [[Noise(reach=0.4)] * highest for _ in range(channels)]
+        self.noises = [[Noise(reach=0.04)] * highest for _ in range(channels)]
         self.choice = np.zeros(actuators, np.int64)
 
     def choose_orders(self) -> None:
@@ -140,9 +128,10 @@ def _most_telling(series: Series, rows: Ints) -> Ints:
 
 def _drives(series: Series, rows: Ints) -> tuple[Drive, Floats]:
     """The drives to try, and what each makes of the commands, by row, drive and actuator."""
-    delays = min(MOST_DELAY, int(series.samples["step"][rows].max(initial=0)) // 3) + 1
-    options, columns = [], []
-    for lag in _LAGS[:: 1 + series.past.shape[2] // 3]:
+    # In a short episode, a long delay or lag can pass for almost anything.
+    steps, options, columns = int(series.samples["step"][rows].max(initial=0)), [], []
+    delays = min(MOST_DELAY, steps // 3) + 1
+    for lag in [lag for lag in _LAGS[:: 1 + series.past.shape[2] // 3] if lag / (1 - lag) <= steps / 10]:
         lagged = series.lagged(np.full(series.past.shape[2], lag))[rows]
         for fraction, count in ((0.0, delays), (0.5, min(delays, _MOST_FRACTIONAL_DELAY))):
             options += [(delay, fraction, lag) for delay in range(count)]
