@@ -9,7 +9,7 @@ from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.plant import Floats
 
-EXPLAINED = 2e-3
+_EXPLAINED = 2e-3
 """An order that leaves less of the variance than this is enough."""
 
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
@@ -58,7 +58,7 @@ class LinearEquation:
         explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
         left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
         scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        self.explained |= not noise.smoothing and left[scores.argmin()] < EXPLAINED * (target @ target)
+        self.explained |= not noise.smoothing and left[scores.argmin()] < _EXPLAINED * (target @ target)
         return float(scores.min() + whiten.log_determinant)
 
 

@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.fitted.equations import Equation, Equations
-from epochq.controller.fitted.evidence import EXPLAINED
-from epochq.controller.fitted.model import Model
+from epochq.controller.fitted.model import Drive, Model
 from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.signals import Ints
 from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Structure, find_structure
 from epochq.controller.fitted.terms import Terms
 from epochq.controller.plant import Floats
+
+_PLAIN_LAG = 0.4
+_EXACT, _ROWS_TO_BE_EXACT = 1e-4, 100
 
 
 class Identified:
@@ -91,20 +94,32 @@ def local_model(series: Series, most_states: int, around: Floats) -> Identified:
 
 
 def global_model(series: Series, most_states: int) -> Identified:
+    """To a linear model a bend can look like a lag or a hidden state. So plainer structures are tried too."""
     structure = find_structure(series, most_states, series.starts()[0])
-    # To a linear model a bend can look like a hidden state. With bends on offer, try one order less.
-    for channel in np.repeat(np.arange(len(structure.orders)), structure.orders - 1).tolist():
-        lower = structure._replace(orders=structure.orders - (np.arange(len(structure.orders)) == channel))
-        rows = series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE]
-        problem = Equations(series, lower, None, rows)
-        less = problem.fit(channel)
-        if not less.noise.smoothing and problem.errors(less).share < EXPLAINED:
-            structure = lower
-            continue
-        more = Equations(series, structure, None, rows).fit(channel)
-        if (less.fit.score - more.fit.score) * min(1.0, MOST_EVIDENCE / len(rows)) < ORDER_COST / 2:
+    rows = series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE]
+    channels, weight = np.arange(len(structure.orders)), min(1.0, MOST_EVIDENCE / len(rows))
+
+    def score(one: Structure, which: Ints) -> float:
+        problem = Equations(series, one, None, rows)
+        return weight * sum(problem.fit(channel).fit.score for channel in which.tolist())
+
+    if structure.drive.lag.max() > _PLAIN_LAG:
+        none = 0 * structure.drive.lag
+        prompt = Drive(0 * structure.drive.delay, none + 0.5 * (structure.orders.max() > 1), none)
+        structure = min(structure._replace(drive=prompt), structure, key=lambda one: score(one, channels))
+    for channel in np.repeat(channels, structure.orders - 1):
+        lower, own = structure._replace(orders=structure.orders - (channels == channel)), channels[[channel]]
+        if score(lower, own) < score(structure, own) + ORDER_COST / 2 or _is_exact(
+            series, lower, rows, int(channel)
+        ):
             structure = lower
     return Identified(series, structure, None)
+
+
+def _is_exact(series: Series, structure: Structure, rows: Ints, channel: int) -> bool:
+    """Without noise a higher order always fits better still, but has nothing to add."""
+    problem = Equations(series, structure, None, rows)
+    return len(rows) > _ROWS_TO_BE_EXACT and problem.errors(problem.fit(channel)).share < _EXACT
 
 
 def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> Model:

@@ -27,6 +27,7 @@ _MOST_UNLIKE = 4  # more actuators than this share one drive
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
 _MOST_FRACTIONAL_DELAY = 8
+_SECTOR, _SECTOR_TICKS = 0.9, 4  # in radians, now and that many ticks on
 _MOST_ROWS, _RUN = 600, 60
 
 
@@ -60,7 +61,7 @@ class _Search:
         highest = min(2 + count // 50, max(3, 8 // channels), MOST_ORDER, most_states - channels + 1)
         while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
             highest -= 1
-        self._rows = _most_telling(series, series.rows(highest))
+        self._rows = _most_telling(series, _one_sector(series, series.rows(highest), around))
         self._weight = min(1.0, MOST_EVIDENCE / max(series.weights[self._rows].sum(), 1))
         self.options, self._driven = _drives(series, self._rows)
         delay, fraction, lag = self.options
@@ -114,6 +115,17 @@ class _Search:
         orders = np.where(np.arange(len(self.orders)) == channel, order, self.orders)
         remoteness = self._series.remoteness(self._rows, self.orders, self._around)
         return LinearEquation(self._series, self._rows, remoteness, orders, channel)
+
+
+def _one_sector(series: Series, rows: Ints, around: Floats) -> Ints:
+    """No linear model holds all the way round an angle, so keep the rows that stay near the point."""
+    if len(rows) <= _RUN:
+        return rows
+    channels = series.channels
+    turned = channels.shortest(series.values[rows - 1] - around)
+    speeds = series.differences[1][rows - (series.unbroken[rows] > 1)]
+    angles = (np.hypot(turned, _SECTOR_TICKS * speeds) * channels.radians * (channels.period > 0)).max(axis=1)
+    return rows[angles <= max(_SECTOR, np.sort(angles)[_RUN])]
 
 
 def _most_telling(series: Series, rows: Ints) -> Ints:

@@ -20,6 +20,7 @@ Rewards = Callable[[Floats], tuple[Floats, Flags]]
 _SETTLED = 3e-4  # the largest change in a pass, as a share of the spread of the values
 _MOST_CORNERS = 4e8  # visited in all passes
 _MOST_PASSES = 1500
+_RIM_COST = 0.5  # for each tick, as a share of the span of the rewards
 _FLAT = Table.none()._replace(worth=np.zeros((1, 1), np.float32))
 
 
@@ -42,6 +43,7 @@ def sweep(
     ).ravel()
     discount, ends = gamma**stride, ends.take(nodes, axis=1)
     rewards = (paid.take(nodes, axis=1) * np.where(ends, 1, (1 - discount) / (1 - gamma))).astype(np.float32)
+    rewards -= (1 - discount) * _RIM_COST * (_on_rim(grid) & ~ends)
     going_on = np.where(ends, 0, discount).astype(np.float32)
 
     count, simplex = rewards.shape[1], Simplex.empty()
@@ -56,6 +58,14 @@ def sweep(
         if _back_up(number % 2 == 1, corners, shares, gains, values) <= _SETTLED * np.ptp(values):
             break
     return Table(grid, rewards + going_on * values, stride, round(model.drive.mean_delay - 0.01))
+
+
+def _on_rim(grid: Grid) -> Flags:
+    """All that lies beyond the grid counts as its outermost nodes, so leaving it would look like a free brake."""
+    rim = np.zeros(grid.counts, bool)
+    for axis in np.flatnonzero((grid.periods == 0) & (grid.counts > 2)).tolist():
+        np.moveaxis(rim, axis, 0)[[0, -1]] = True
+    return rim.ravel()
 
 
 @lean
