@@ -59,7 +59,7 @@ class Designer:
 
     def regulated(self) -> Candidate:
         """The best regulator, one weight at a time, and then the best estimator for it."""
-        best, chosen, done = self.tried(self.idle(self.linear.a)), Weights(), set[Weights]()
+        best, chosen, done = self.tried(self.idle(self.linear.a), -math.inf), Weights(), set[Weights]()
         for name, values in _SEARCH[: 1 if self.found.model.size > _MOST_SEARCHED else None]:
             choices = sorted({chosen._replace(**{name: value}) for value in values} - done)
             done.update(choices)

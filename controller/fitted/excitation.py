@@ -1,10 +1,13 @@
 """Random actions, for a plant of which nothing is known yet, and for shaking one that is stuck."""
 
 import random
+from collections.abc import Iterator
+
+import numpy as np
 
 from epochq.controller.plant import Action, Spec
 
-_BRISK_TICKS, _LONGEST_HOLD = 20, 16
+_GROWTH, _LONGEST_HOLD = 0.2, 40  # in ticks for each tick so far, and in ticks
 
 
 class Excitation:
@@ -12,19 +15,34 @@ class Excitation:
 
     def __init__(self, spec: Spec, seed: int, episode: int) -> None:
         self._spec, self._random = spec, random.Random(f"{seed} {episode}")
-        self._held, self._ticks = self._any(), 0
-
-    def alone(self) -> Action:
-        """A plant that lasts is slow, so actions are held for longer and longer."""
-        self._ticks += 1
-        if self._random.random() < max(_BRISK_TICKS / (_BRISK_TICKS + self._ticks), 1 / _LONGEST_HOLD):
-            self._held = self._any()
-        return self._held
+        values = np.array(spec.action_values or np.arange(spec.actions)[:, None], float)
+        mirrored = values.min(axis=0) + values.max(axis=0) - values
+        self._opposites = ((values**2).sum(axis=1) - 2 * mirrored @ values.T).argmin(axis=1).tolist()
+        self.doublets = self._doublets()
 
     def instead_of(self, action: Action, epsilon: float) -> Action:
         return self._any() if self._random.random() < epsilon else action
+
+    def _doublets(self) -> Iterator[Action]:
+        """Each action is followed by its opposite for as long, so that the plant does not drift to a limit.
+
+        A plant that lasts is slow, so they are held for longer and longer.
+        """
+        ticks = 0
+        while True:
+            action, hold = self._any(), self._random.randint(1, min(int(2 + _GROWTH * ticks), _LONGEST_HOLD))
+            for each in (action, self._opposite(action)):
+                for _ in range(hold):
+                    yield each
+            ticks += 2 * hold
 
     def _any(self) -> Action:
         if self._spec.actuator_ranges:
             return tuple(self._random.uniform(low, high) for low, high in self._spec.actuator_ranges)
         return self._random.randrange(self._spec.actions)
+
+    def _opposite(self, action: Action) -> Action:
+        if isinstance(action, tuple):
+            ranges = zip(action, self._spec.actuator_ranges, strict=True)
+            return tuple(min(max(low + high - value, low), high) for value, (low, high) in ranges)
+        return self._opposites[action]

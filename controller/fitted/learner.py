@@ -69,7 +69,7 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
-            return self._excitation.alone()
+            return next(self._excitation.doublets)
         best = self._driver.act(observation, action, learn)
         return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best
 
