@@ -16,6 +16,7 @@ from epochq.controller.plant import Floats
 
 _OWN_COST, _TAP_COST, _CURVE_COST = 0.3, 10.0, 20.0
 """Of a channel's own differences, a past command, and the cosine of an angle near 0 in a local model."""
+_PLACE_COST = 12.0
 _OUTLIER = 6.0  # in standard deviations
 _ROWS_TO_BEND = 25
 
@@ -49,6 +50,10 @@ class Equations:
         self.midway = series.midway(structure.orders) if midway is None else midway
         self.states = series.states(structure.orders, structure.drive, self.midway, self.rows)
         self.layout = layout = Layout.of(structure.orders, series.past.shape[2])
+        inertias = structure.inertia.at(layout, self.states)
+        self.inertias = np.exp(np.log(inertias).sum(axis=0) / max(len(inertias), 1))
+        """For each channel, the usual one. An equation is fitted to its changes times their inertia."""
+        self._relative = inertias / self.inertias
         self._remoteness = series.remoteness(self.rows, structure.orders, around)
         self._costs: dict[Factor, float] = {}
         self._chains = [
@@ -56,10 +61,20 @@ class Equations:
         ]
         self._drives = [Factor(index, 0.0, 1.0) for index in range(layout.drive, layout.miss)]
         self._costs |= dict.fromkeys(self._drives, LINE_COST)
-        bending = around is None and len(self.rows) >= _ROWS_TO_BEND
-        self._bends = (
-            Bends.of(self.states, list(self._costs), range(layout.sines, layout.history)) if bending else None
-        )
+        self._bends = None
+        if around is None and len(self.rows) >= _ROWS_TO_BEND:
+            # Most machines behave the same wherever they are along a track, which a short trial cannot show.
+            tracks = np.flatnonzero(
+                (series.channels.period == 0) & ((structure.orders > 1) | series.has_rate)
+            )
+            places = [
+                *np.cumsum([1, *structure.orders])[tracks],
+                *(layout.sines + tracks),
+                *(layout.cosines + tracks),
+            ]
+            self._costs |= {line: _PLACE_COST for line in self._costs if line.input in places}
+            bends = Bends.of(self.states, list(self._costs), range(layout.sines, layout.history))
+            self._bends = bends._replace(unlikely=places)
 
     def fit(self, channel: int) -> Equation:
         """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
@@ -103,7 +118,8 @@ class Equations:
         return Errors(error, error / (total or 1))
 
     def _target(self, channel: int) -> Floats:
-        return self._series.differences[self.structure.orders[channel]][self.rows, channel]
+        changes = self._series.differences[self.structure.orders[channel]][self.rows, channel]
+        return changes * self._relative[:, channel]
 
     def _whitener(self, channel: int, noise: Noise, kept: Flags) -> Whitener:
         rows, order = self.rows[kept], int(self.structure.orders[channel])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.fitted.equations import Equation, Equations
-from epochq.controller.fitted.model import Drive, Model
+from epochq.controller.fitted.model import Drive, Inertia, Model
 from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
@@ -18,6 +18,7 @@ from epochq.controller.fitted.terms import Terms
 from epochq.controller.plant import Floats
 
 _PLAIN_LAG = 0.4
+_SWINGS = (0.25, 0.6, 1.1, 1.8, 3.0)
 _EXACT, _ROWS_TO_BE_EXACT = 1e-4, 100
 
 
@@ -28,6 +29,7 @@ class Identified:
         self._structure, self._around = structure, around
         problem = Equations(series, structure, around)
         self.equations = [problem.fit(channel) for channel in range(len(structure.orders))]
+        self._inertias = problem.inertias
         self.model = model = _assemble(series, problem, self.equations)
         layout, fits = model.layout, [equation.fit for equation in self.equations]
 
@@ -67,7 +69,8 @@ class Identified:
     def drawn(self, rng: np.random.Generator) -> Model:
         """A model that explains the samples about as well."""
         products = self.model.terms.products.copy()
-        products["coefficient"] = np.concatenate([equation.fit.drawn(rng) for equation in self.equations])
+        drawn = np.concatenate([equation.fit.drawn(rng) for equation in self.equations])
+        products["coefficient"] = drawn * self._inertias[products["output"]]
         return self.model._replace(terms=self.model.terms._replace(products=products))
 
     def surprise(self, series: Series) -> "Surprise":
@@ -113,6 +116,19 @@ def global_model(series: Series, most_states: int) -> Identified:
             series, lower, rows, int(channel)
         ):
             structure = lower
+    forced = ~series.has_rate
+    inertias = [
+        Inertia(angle, swing * forced)
+        for angle in np.flatnonzero(series.channels.period).tolist()
+        for swing in _SWINGS
+    ]
+    if inertias and len(channels) > 1:
+        trials = [structure._replace(inertia=inertia) for inertia in inertias]
+        structure = min(
+            structure,
+            *trials,
+            key=lambda one: score(one, channels[forced]) + ORDER_COST * (one is not structure),
+        )
     return Identified(series, structure, None)
 
 
@@ -135,7 +151,7 @@ def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> 
                 tuple(f._replace(input=f.input + shift * (f.input >= layout.history)) for f in term)
                 for term in one.fit.terms
             ],
-            one.fit.coefficients,
+            one.fit.coefficients * problem.inertias[one.channel],
         )
         for one in equations
     ]
@@ -149,4 +165,5 @@ def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> 
         drive,
         Terms.of(layout.history + depth * layout.actuators, outputs),
         problem.midway,
+        structure.inertia,
     )

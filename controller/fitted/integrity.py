@@ -37,7 +37,7 @@ def _shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[int, ...]]
     each_actuator = commands.middle, commands.half_range, commands.low, commands.high, commands.off
     return [
         *((array, (array.size,)) for array in (model.terms.factors, model.terms.products)),
-        *((array, (channels,)) for array in (*model.channels, estimator.jumps)),
+        *((array, (channels,)) for array in (*model.channels, model.inertia.swings, estimator.jumps)),
         *((array, (actuators,)) for array in (*each_actuator, *model.drive)),
         *((array, (tabled * min(differences, MOST_AXES),)) for array in (grid.counts, grid.periods)),
         (commands.levels, (max(len(commands.levels), 1), actuators)),
@@ -62,6 +62,7 @@ def _bounds(controller: Controller) -> list[tuple[NDArray[Any], float, float]]:
         (terms.factors["input"], 0, model.size),
         (terms.products["factors"], 0, model.size + len(terms.factors)),
         (terms.products["output"], 0, len(model.values)),
+        (np.array(model.inertia.angle), 0, len(model.values)),
         (table.grid.counts, 1, math.inf),
         (np.append(model.drive.delay, controller.echo), 0, depth - 1),
         (np.array([table.stride, table.lead]), 0, _MOST_TICKS_AHEAD),

@@ -205,7 +205,12 @@ class FittedLearner(Learner):
         progress, epsilon = self._progress, self.options.epsilon
         self._best, self._explorer = best, explorer
         self._driver = explorer or (best if best and best.learned else None)
-        shaking = epsilon is None and progress.stuck and not explorer
+        shaking = (
+            epsilon is None
+            and progress.stuck
+            and not explorer
+            and not (self._stakes.promised and progress.poor < 8)
+        )
         self._epsilon = _SHAKE if shaking else epsilon
         self._exploring = shaking or self._driver is None or explorer is not None
         self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))

@@ -1,7 +1,7 @@
 """The model of the plant: a nonlinear difference equation for each channel, driven through a delay and a lag.
 
     drive    w <- lag w + (1 - lag) u(t - delay)
-    change   the channel's highest difference changes by  terms(differences, w, past commands) + miss
+    change   the channel's highest difference changes by  terms(differences, w, past commands) / inertia + miss
 
 A channel of order 1 is measured whole. One of order 2 has a hidden speed, which its first difference
 stands for, and so on. The state is one vector, laid out as `Layout` says.
@@ -51,6 +51,18 @@ class Drive(NamedTuple):
         return float(np.mean(self.delay + self.fraction + self.lag / (1 - self.lag)))
 
 
+class Inertia(NamedTuple):
+    """A linkage's inertia varies as `1 + swing sin²(angle)`, which divides every force on it."""
+
+    angle: int
+    """The channel."""
+    swings: Floats
+    """For each channel's equation."""
+
+    def at(self, layout: Layout, states: Floats) -> Floats:
+        return 1 + np.outer(states[:, layout.sines + self.angle] ** 2, self.swings)
+
+
 class Model(NamedTuple):
     channels: Channels
     first: Ints
@@ -60,6 +72,7 @@ class Model(NamedTuple):
     terms: Terms
     midway: Floats
     """By channel and entry of the state, up to the drive: what gives an angle halfway through the tick."""
+    inertia: Inertia
 
     @property
     def size(self) -> int:
@@ -96,7 +109,7 @@ class Model(NamedTuple):
         states = states[:, : self.size].copy()
         angles = states[:, : self.layout.drive] @ self.midway.T
         states[:, self.layout.sines : self.layout.history] = np.hstack([np.sin(angles), np.cos(angles)])
-        return self.terms.on(states, len(self.values))
+        return self.terms.on(states, len(self.values)) / self.inertia.at(self.layout, states)
 
     def slopes(self, states: Floats, steps: Floats) -> Floats:
         """The changes' mean slopes around some states. Wide `steps` see past dead bands and dry friction."""
@@ -157,7 +170,7 @@ def advance(model: Model, state: Floats) -> None:
             state[layout.drive + actuator] - command
         )
     for channel in range(channels):
-        state[changes + channel] = state[layout.miss + channel]
+        state[changes + channel] = 0.0
         if model.channels.radians[channel]:
             angle = 0.0
             for index in range(layout.drive):
@@ -165,7 +178,8 @@ def advance(model: Model, state: Floats) -> None:
             state[layout.sines + channel], state[layout.cosines + channel] = math.sin(angle), math.cos(angle)
     add_terms(model.terms, state, state, changes)
     for channel in range(channels):
-        change = state[changes + channel]
+        inertia = 1 + model.inertia.swings[channel] * state[layout.sines + model.inertia.angle] ** 2
+        change = state[layout.miss + channel] + state[changes + channel] / inertia
         for index in range(first[channel + 1] - 1, first[channel] - 1, -1):
             change = state[index] = state[index] + change
 

@@ -112,12 +112,12 @@ def _plan(request: Request, series: Series) -> Plan:
         trusted = designer.found.model.layout.drive - 1 > room > 0 and not (doubted or objective.finishing)
         designer = design(global_model(series, room or MOST_STATES))
         best = best_of([designer.regulated(), best if trusted else designer.tried(best.controller)])
-        if room and exploring:
-            explorer = Tabler(designer).exploring()
         if room and not blind and (objective.finishing or _falls_short(best)):
             tabled = Tabler(designer).tabled(best)
             bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
             best = tabled if bolder else best_of([best, tabled])
+        if room and exploring and (blind or _falls_short(best) or progress.poor > _PATIENCE + 1):
+            explorer = Tabler(designer).exploring()
     if blind:
         return Plan(
             designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"

@@ -5,7 +5,7 @@ which extrapolates, and more samples add what bends it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -53,6 +53,8 @@ class Bends(NamedTuple):
     atoms: list[Term]
     parents: list[Term]
     """These are multiplied out even before they are chosen."""
+    unlikely: Collection[int] = ()
+    """Inputs whose factors cost more."""
 
     @classmethod
     def of(
@@ -76,6 +78,12 @@ class Bends(NamedTuple):
         if len(lines) > _MOST_PAIRED:
             return cls(singles, [])
         return cls([*singles, *combinations_with_replacement(bounded, 2), *zip(hinges)], singles)
+
+    def cost_of(self, term: Term) -> float:
+        """A hinge counts twice, since its knot is chosen too."""
+        return FACTOR_COST * sum(
+            1 + (factor.low == 0) + 2 * (factor.input in self.unlikely) for factor in term
+        )
 
 
 def columns(terms: Sequence[Term], inputs: Floats) -> Floats:
@@ -117,18 +125,13 @@ def fit(
     return search.settle()
 
 
-def _cost_of(term: Term) -> float:
-    """A hinge counts twice, since its knot is chosen too."""
-    return FACTOR_COST * (len(term) + sum(factor.low == 0 for factor in term))
-
-
 class _Search:
     """Candidates are whitened columns. Their products with the chosen ones tell what each would gain."""
 
     def __init__(self, inputs: Floats, target: Floats, whiten: Whitener, bends: Bends) -> None:
         self.inputs, self.whiten, self.bends = inputs, whiten, bends
         self.atoms = np.ascontiguousarray(columns(bends.atoms, inputs))
-        self.atom_costs = np.array([_cost_of(atom) for atom in bends.atoms])
+        self.atom_costs = np.array([bends.cost_of(atom) for atom in bends.atoms])
         self.atom_degrees = np.array([len(atom) for atom in bends.atoms])
         self.target, self.count = whiten(target), whiten.count
         self.power = float(self.target @ self.target) + 1e-200
@@ -158,7 +161,7 @@ class _Search:
         if parent in self.multiplied or len(parent) == DEGREE or not self.bends.atoms:
             return
         self.multiplied.add(parent)
-        costs = BEND_COST + _cost_of(parent) + self.atom_costs
+        costs = BEND_COST + self.bends.cost_of(parent) + self.atom_costs
         costs[len(parent) + self.atom_degrees > DEGREE] = math.inf
         costs *= max(self.count / _MOST_EVIDENCE, 1)
         self.offer(

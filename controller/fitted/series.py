@@ -114,6 +114,10 @@ class Series:
                 found[channel] = int(misses.argmin())
         return found
 
+    @property
+    def has_rate(self) -> Flags:
+        return np.isin(np.arange(len(self.sensors)), list(self.rates))
+
     def midway(self, orders: Ints) -> Floats:
         """`Model.midway`. A force that turns with an angle acts on average as in the middle of a tick.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.evidence import LinearEquation
-from epochq.controller.fitted.model import Drive
+from epochq.controller.fitted.model import Drive, Inertia
 from epochq.controller.fitted.noise import Noise, best_noise
 from epochq.controller.fitted.series import MOST_DELAY, MOST_ORDER, Series
 from epochq.controller.fitted.signals import Ints
@@ -26,7 +26,7 @@ _OWN_DRIVE_COST = 15.0  # for an actuator or a sensor that is unlike the others
 _MOST_UNLIKE = 4  # more actuators than this share one drive
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
-_MOST_FRACTIONAL_DELAY = 8
+_FRACTIONS, _MOST_FRACTIONAL_DELAY = (0.0, 0.5, 0.25, 0.75), 8
 _SECTOR, _SECTOR_TICKS = 0.9, 4  # in radians, now and that many ticks on
 _MOST_ROWS, _RUN = 600, 60
 
@@ -37,6 +37,7 @@ class Structure(NamedTuple):
     drive: Drive
     delays: Ints
     """For each channel, the delay that it shows by itself. A sensor may be later than the others."""
+    inertia: Inertia
 
 
 def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
@@ -47,9 +48,8 @@ def find_structure(series: Series, most_states: int, around: Floats) -> Structur
     if own_drives or search.orders.max() > 1:  # each channel's equation uses the others' orders and drives
         search.choose_orders()
     noises = [own[order - 1] for own, order in zip(search.noises, search.orders, strict=True)]
-    return Structure(
-        search.orders, noises, Drive(*(part[search.choice] for part in search.options)), search.delays
-    )
+    drive = Drive(*(part[search.choice] for part in search.options))
+    return Structure(search.orders, noises, drive, search.delays, Inertia(0, np.zeros(len(noises))))
 
 
 class _Search:
@@ -145,7 +145,8 @@ def _drives(series: Series, rows: Ints) -> tuple[Drive, Floats]:
     delays = min(MOST_DELAY, steps // 3) + 1
     for lag in [lag for lag in _LAGS[:: 1 + series.past.shape[2] // 3] if lag / (1 - lag) <= steps / 10]:
         lagged = series.lagged(np.full(series.past.shape[2], lag))[rows]
-        for fraction, count in ((0.0, delays), (0.5, min(delays, _MOST_FRACTIONAL_DELAY))):
+        for fraction in _FRACTIONS[: 2 if lag else None]:
+            count = min(delays, _MOST_FRACTIONAL_DELAY) if fraction else delays
             options += [(delay, fraction, lag) for delay in range(count)]
             columns.append((1 - fraction) * lagged[:, :count] + fraction * lagged[:, 1 : count + 1])
     return Drive(*map(np.array, zip(*options, strict=True))), np.concatenate(columns, axis=1)
