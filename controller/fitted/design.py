@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -52,23 +52,24 @@ class Designer:
         verdict = self._rehearsal.verdict(controller)
         return Candidate(controller, verdict._replace(score=verdict.score + bonus))
 
-    def regulators(self, choices: Iterable[Weights]) -> Iterator[tuple[Weights, Regulator]]:
-        for weights in choices:
-            with contextlib.suppress(np.linalg.LinAlgError):  # a mode that no actuator reaches ran away
-                yield weights, self.linear.regulator(weights)
-
     def regulated(self) -> Candidate:
-        """The best regulator, one weight at a time, and then the best estimator for it."""
-        best, chosen, done = self.tried(self.idle(self.linear.a), -math.inf), Weights(), set[Weights]()
-        for name, values in _SEARCH[: 1 if self.found.model.size > _MOST_SEARCHED else None]:
-            choices = sorted({chosen._replace(**{name: value}) for value in values} - done)
-            done.update(choices)
-            for weights, regulator in self.regulators(choices):
-                candidate = self.tried(best.controller._replace(regulator=regulator))
-                if candidate.verdict.score > best.verdict.score:
-                    best, chosen = candidate, weights
+        """The best regulator, and then the best estimator for it."""
+        idle = self.tried(self.idle(self.linear.a), -math.inf)
+        best = self.tuned(idle, lambda regulator: self.tried(idle.controller._replace(regulator=regulator)))
         estimators = [self._estimator(self.linear.a, distrust) for distrust in _OTHER_DISTRUSTS]
         return best_of([best, *(self.tried(best.controller._replace(estimator=one)) for one in estimators)])
+
+    def tuned(self, best: Candidate, trial: Callable[[Regulator], Candidate]) -> Candidate:
+        """Improve on a candidate by searching the regulator's weights, one at a time."""
+        chosen, done = Weights(), set[Weights]()
+        for name, values in _SEARCH[: 1 if self.found.model.size > _MOST_SEARCHED else None]:
+            for weights in sorted({chosen._replace(**{name: value}) for value in values} - done):
+                done.add(weights)
+                with contextlib.suppress(np.linalg.LinAlgError):  # a mode that no actuator reaches ran away
+                    candidate = trial(self.linear.regulator(weights))
+                    if candidate.verdict.score > best.verdict.score:
+                        best, chosen = candidate, weights
+        return best
 
     def idle(self, a: Floats) -> Controller:
         """One that estimates by the linear model `a`, and leaves the actuators off."""

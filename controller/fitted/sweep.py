@@ -20,7 +20,7 @@ Rewards = Callable[[Floats], tuple[Floats, Flags]]
 _SETTLED = 3e-4  # the largest change in a pass, as a share of the spread of the values
 _MOST_CORNERS = 4e8  # visited in all passes
 _MOST_PASSES = 1500
-_RIM_COST = 0.5  # for each tick, as a share of the span of the rewards
+_RIM_COST = 0.5
 _FLAT = Table.none()._replace(worth=np.zeros((1, 1), np.float32))
 
 
@@ -32,8 +32,9 @@ def sweep(
     pay: Rewards,
     gamma: float,
     guess: Table | None = None,
+    speeds: Floats | None = None,
 ) -> Table:
-    """`guess` is a coarser table to start from."""
+    """`guess` is a coarser table to start from. Going faster than `speeds` on any axis is charged for."""
     # The rules see only the channels' values, so they are asked once for all hidden differences.
     seen = np.isin(np.arange(len(grid.counts)), model.values - 1)
     shown = np.meshgrid(*(axis for axis, used in zip(grid.axes, seen, strict=True) if used), indexing="ij")
@@ -43,7 +44,7 @@ def sweep(
     ).ravel()
     discount, ends = gamma**stride, ends.take(nodes, axis=1)
     rewards = (paid.take(nodes, axis=1) * np.where(ends, 1, (1 - discount) / (1 - gamma))).astype(np.float32)
-    rewards -= (1 - discount) * _RIM_COST * (_on_rim(grid) & ~ends)
+    rewards -= (1 - discount) * _excess(grid, speeds) * ~ends
     going_on = np.where(ends, 0, discount).astype(np.float32)
 
     count, simplex = rewards.shape[1], Simplex.empty()
@@ -60,12 +61,21 @@ def sweep(
     return Table(grid, rewards + going_on * values, stride, round(model.drive.mean_delay - 0.01))
 
 
-def _on_rim(grid: Grid) -> Flags:
-    """All that lies beyond the grid counts as its outermost nodes, so leaving it would look like a free brake."""
-    rim = np.zeros(grid.counts, bool)
-    for axis in np.flatnonzero((grid.periods == 0) & (grid.counts > 2)).tolist():
-        np.moveaxis(rim, axis, 0)[[0, -1]] = True
-    return rim.ravel()
+def _excess(grid: Grid, speeds: Floats | None) -> Floats:
+    """What each node costs a tick, as a share of the span of the rewards.
+
+    All beyond the grid counts as its rim, which would make leaving it a free brake. And at needless speeds the
+    model is poor and the values flat, so that nothing would lead back.
+    """
+    costs = np.zeros(grid.counts)
+    for axis, nodes in enumerate(grid.axes):
+        along = (
+            np.zeros(len(nodes)) if speeds is None else np.clip(2 * (np.abs(nodes) / speeds[axis] - 1), 0, 2)
+        )
+        if not grid.periods[axis] and len(nodes) > 2:
+            along[[0, -1]] += _RIM_COST
+        costs += along.reshape(-1, *[1] * (len(grid.counts) - 1 - axis))
+    return costs.ravel()
 
 
 @lean

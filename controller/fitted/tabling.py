@@ -1,12 +1,11 @@
 """Makes the controllers that have a table: one for getting to the goal, and one for exploring."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from epochq.controller.fitted.design import Candidate, Designer, best_of
-from epochq.controller.fitted.regulator import Weights
+from epochq.controller.fitted.regulator import Regulator
 from epochq.controller.fitted.resolution import Resolution
 from epochq.controller.fitted.samples import cells
 from epochq.controller.fitted.signals import Flags
@@ -18,8 +17,7 @@ from epochq.controller.plant import Floats
 _COARSE_MOVES, _FINE_MOVES, _EXPLORING_MOVES = 60_000, 750_000, 120_000  # nodes times actions
 _EXPLORING_ROOM = 0.6
 _SHY = 0.25  # the outer share of a sensor's limits, where a table is charged for going
-_CATCHERS = [Weights(effort, damping=2.0) for effort in (0.1, 1.0, 10.0)]
-_CATCHING_WIDTHS = (0.5, 1.0, 2.0)
+_CATCHING_WIDTHS = (0.7, 1.5)
 _PREFERENCE = 0.02  # added to a score: a regulator holds more smoothly, and a table knows of endings
 _HOPELESS = 0.05  # a coarse table that is this far behind its rival is not refined
 _WANDERERS = 16
@@ -40,23 +38,20 @@ class Tabler:
         """A coarse table shows where the plant goes and how the values bend. A fine one is made to suit."""
         resolution = Resolution(self._series, self._model, self._objective.goal, self._known)
         known = self._known[:, : self._model.layout.drive]
-        candidates, visited, table = [], known, None
+        candidates, visited, table, speeds = [], known, None, None
         for moves in (_COARSE_MOVES, _FINE_MOVES):
             grid = resolution.grid(moves // len(self._levels), visited, table)
             if table and np.array_equal(grid.counts, table.grid.counts):  # the user's bins leave no choice
                 break
+            stride = resolution.stride(grid)
             table = sweep(
-                self._model,
-                self._levels,
-                grid,
-                resolution.stride(grid),
-                self._pay,
-                self._objective.gamma,
-                table,
+                self._model, self._levels, grid, stride, self._pay, self._objective.gamma, table, speeds
             )
-            candidates.append(best_of(self._handovers(table)))
+            candidates.append(self._handed_over(table))
             if candidates[-1].verdict.hope < rival.verdict.hope - _HOPELESS:
                 break
+            if candidates[-1].verdict.success:
+                speeds = self._speed_limits(candidates[-1].verdict.states)
             visited = np.vstack([candidates[-1].verdict.states, known])
         return best_of(candidates)
 
@@ -79,18 +74,28 @@ class Tabler:
         table = sweep(model, self._levels, grid, resolution.stride(grid), novelty, objective.gamma)
         return self._base._replace(table=table)
 
-    def _handovers(self, table: Table) -> Iterator[Candidate]:
-        """The table alone, and with regulators that take over at several distances from the goal."""
+    def _handed_over(self, table: Table) -> Candidate:
+        """With the regulator, and the distance from the goal at which it takes over, that do best."""
         designer, base, goal = self._designer, self._base._replace(table=table), self._objective.goal
-        yield designer.tried(base, _PREFERENCE * self._objective.finishing)
+        alone = designer.tried(base, _PREFERENCE * self._objective.finishing)
         if self._objective.finishing or not goal.aimed.any():
-            return
+            return alone
         aimed = self._model.values[goal.aimed] - 1
-        for _, regulator in designer.regulators(_CATCHERS):
-            per_width = (regulator.cost[aimed, aimed] * goal.widths[goal.aimed] ** 2).min()
-            for widths in _CATCHING_WIDTHS:
-                catcher = regulator._replace(reach=float(per_width * widths**2))
-                yield designer.tried(base._replace(regulator=catcher), _PREFERENCE)
+
+        def trial(regulator: Regulator) -> Candidate:
+            per_width = float((regulator.cost[aimed, aimed] * goal.widths[goal.aimed] ** 2).min())
+            catchers = (regulator._replace(reach=per_width * widths**2) for widths in _CATCHING_WIDTHS)
+            return best_of(designer.tried(base._replace(regulator=one), _PREFERENCE) for one in catchers)
+
+        return best_of([alone, designer.tuned(designer.tried(base, -math.inf), trial)])
+
+    def _speed_limits(self, states: Floats) -> Floats:
+        """For each axis that is a speed, the most that these states have of it."""
+        speeds = np.ones(states.shape[1], bool)
+        speeds[self._model.values] = np.isin(
+            np.arange(len(self._model.values)), list(self._series.rates.values())
+        )
+        return np.where(speeds, np.quantile(np.abs(states), 0.998, axis=0), np.inf)[1:]
 
     def _pay(self, values: Floats) -> tuple[Floats, Flags]:
         """The task's rewards, from its top and over its span, so that single precision is enough."""

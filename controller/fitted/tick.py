@@ -13,6 +13,9 @@ from epochq.controller.fitted.table import Simplex, Table, best_move
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats
 
+GRIP = 4.0
+"""A regulator that has taken over keeps driving up to this multiple of its reach."""
+
 
 class Scale(NamedTuple):
     """A value v, from -1 to 0, stands for a discounted return of `top + span * v`."""
@@ -43,6 +46,8 @@ class Memory(NamedTuple):
     command: Floats
     value: Floats
     """Of the latest choice."""
+    holding: Floats
+    """Whether the regulator made it."""
     ahead: Floats
     end: Floats
     simplex: Simplex
@@ -51,7 +56,7 @@ class Memory(NamedTuple):
     def of(cls, model: Model) -> "Memory":
         command, measured = np.zeros(model.layout.actuators), np.zeros(len(model.values))
         state, ahead, end = 0 * model.states(np.tile(measured, (3, 1)), command)
-        return cls(state, measured, command, np.zeros(1), ahead, end, Simplex.empty())
+        return cls(state, measured, command, np.zeros(1), np.zeros(1), ahead, end, Simplex.empty())
 
 
 @lean
@@ -63,11 +68,15 @@ def control(controller: Controller, memory: Memory, fresh: bool, learn: bool) ->
         advance(model, state)
     if not state[0] or (fresh and not correct(model, controller.estimator, state, memory.measured, learn)):
         restart(model, state, memory.measured, commands.off)
+        memory.holding[0] = 0
 
     level = -1
     deviate(model, regulator, state, memory.ahead)
     cost = cost_to_go(regulator, memory.ahead)
-    if regulator.reach == math.inf or cost < regulator.reach:
+    memory.holding[0] = regulator.reach == math.inf or cost < regulator.reach * (
+        GRIP if memory.holding[0] else 1
+    )
+    if memory.holding[0]:
         memory.value[0] = -controller.scale.per_cost * cost
         best_command(regulator, memory.ahead, command)
         if not commands.smooth:
