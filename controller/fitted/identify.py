@@ -17,9 +17,18 @@ from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Struct
 from epochq.controller.fitted.terms import Terms
 from epochq.controller.plant import Floats
 
+_FAMILIAR, _FEWEST_FAMILIAR = 0.4, 5  # in usual sizes of each difference, and in rows
 _PLAIN_LAG = 0.4
 _SWINGS = (0.25, 0.6, 1.1, 1.8, 3.0)
 _EXACT, _ROWS_TO_BE_EXACT = 1e-4, 100
+
+
+class Surprise(NamedTuple):
+    """A mean squared error."""
+
+    variances: float
+    share: float
+    """Of all that happened."""
 
 
 class Identified:
@@ -73,23 +82,24 @@ class Identified:
         products["coefficient"] = drawn * self._inertias[products["output"]]
         return self.model._replace(terms=self.model.terms._replace(products=products))
 
-    def surprise(self, series: Series) -> "Surprise":
-        """How other samples differ from what the model predicts, in the channel where they differ most."""
-        problem = Equations(series, self._structure, self._around, midway=self.model.midway)
-        errors = [problem.errors(equation) for equation in self.equations if len(problem.rows) > 2]
-        found = [
+    def surprise(self, series: Series) -> Surprise:
+        """The errors on another episode, in the worst channel. New places prove nothing, and are left out."""
+        structure, midway, chains = self._structure, self.model.midway, slice(1, self.model.layout.drive)
+        rows = series.rows(int(structure.orders.max()), structure.drive)[:MOST_EVIDENCE]
+        if len(rows) < _FEWEST_FAMILIAR:
+            return Surprise(0.0, 0.0)
+        new = series.states(structure.orders, structure.drive, midway, rows)[:, chains]
+        gaps = np.array(
+            [np.abs((self.states[:, chains] - row) / self.scales[chains]).max(axis=1).min() for row in new]
+        )
+        familiar = rows[gaps <= max(_FAMILIAR, np.sort(gaps)[_FEWEST_FAMILIAR - 1])]
+        problem = Equations(series, structure, self._around, familiar, midway)
+        errors = map(problem.errors, self.equations)
+        found = (
             Surprise(one.square / noise**2, one.share)
-            for one, noise in zip(errors, self.process_noise, strict=False)
-        ]
-        return max(found, key=lambda one: min(one.variances / 20, one.share), default=Surprise(0, 0))
-
-
-class Surprise(NamedTuple):
-    """A mean squared error."""
-
-    variances: float
-    share: float
-    """Of all that happened."""
+            for one, noise in zip(errors, self.process_noise, strict=True)
+        )
+        return max(found, key=lambda one: min(one.variances / 20, one.share))
 
 
 def local_model(series: Series, most_states: int, around: Floats) -> Identified:
@@ -118,7 +128,7 @@ def global_model(series: Series, most_states: int) -> Identified:
             structure = lower
     forced = ~series.has_rate
     inertias = [
-        Inertia(angle, swing * forced)
+        Inertia(angle, np.where(forced, swing, 0.0))
         for angle in np.flatnonzero(series.channels.period).tolist()
         for swing in _SWINGS
     ]

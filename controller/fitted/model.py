@@ -1,7 +1,7 @@
 """The model of the plant: a nonlinear difference equation for each channel, driven through a delay and a lag.
 
     drive    w <- lag w + (1 - lag) u(t - delay)
-    change   the channel's highest difference changes by  terms(differences, w, past commands) / inertia + miss
+    change   of the channel's highest difference: terms(differences, w, past commands) / inertia + miss
 
 A channel of order 1 is measured whole. One of order 2 has a hidden speed, which its first difference
 stands for, and so on. The state is one vector, laid out as `Layout` says.

@@ -17,7 +17,8 @@ _MOST_LEVELS_TRIED = 9
 _ROWS_AT_ONCE = 2048  # the rules may be a user's Python function, called row by row
 _SEARCH, _FAR_SEARCH, _BLACK_BOX_SEARCH = 3.0, 100.0, 0.1
 """How far beyond the samples a sensor with no range is probed, as a multiple of their span."""
-_MUCH = 0.25  # as a share of the span of the rewards
+_MUCH, NEAR, _GOOD, FLAWLESS = 0.25, 0.5, 0.05, 0.006
+"""Shortfalls, as shares of the span of the rewards."""
 
 
 class Stakes(NamedTuple):
@@ -29,8 +30,10 @@ class Stakes(NamedTuple):
     """The best final reward, if finishing beats carrying on for ever."""
     promised: bool = False
     """Whether the controller did all that can be done in its rehearsals."""
+    flawless: bool = False
+    """Whether it did so to within `FLAWLESS`."""
 
-    def met(self, late_rewards: Floats, ended: Flags, final_rewards: Floats, slack: float = 0.05) -> Flags:
+    def met(self, late_rewards: Floats, ended: Flags, final_rewards: Floats, slack: float = _GOOD) -> Flags:
         """Whether episodes did all that can be done, by their endings and their late mean rewards."""
         if math.isfinite(self.prize):
             return ended & (final_rewards >= self.prize - abs(self.prize) / 2)

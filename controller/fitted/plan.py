@@ -84,13 +84,7 @@ def _surprise(request: Request) -> Surprise:
         old = Series(request.spec, request.samples[~newest], request.progress.echo)
         if len(old.rows(1)) >= _FEWEST_ROWS:
             new = Series(request.spec, request.samples[newest], request.progress.echo, channels=old.channels)
-            surprise = global_model(old, MOST_STATES).surprise(new)
-            if (
-                surprise.share > _CHANGED
-            ):  # unless it has merely been somewhere new, and one model fits it all
-                both = Series(request.spec, request.samples, request.progress.echo, channels=old.channels)
-                return surprise._replace(share=global_model(both, MOST_STATES).surprise(new).share)
-            return surprise
+            return global_model(old, MOST_STATES).surprise(new)
     return Surprise(0.0, 0.0)
 
 
@@ -125,7 +119,9 @@ def _plan(request: Request, series: Series) -> Plan:
     incumbent = request.incumbent
     if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
         best = _unless_incumbent(incumbent, designer, best)
-    stakes = objective.stakes._replace(promised=best.verdict.success >= _SURE_ENOUGH)
+    stakes = objective.stakes._replace(
+        promised=best.verdict.success >= _SURE_ENOUGH, flawless=best.verdict.flawless >= _SURE_ENOUGH
+    )
     return Plan(best.controller, explorer, stakes, _trouble(designer, best))
 
 

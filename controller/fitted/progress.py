@@ -1,11 +1,11 @@
 """How the run is going, and what follows from that: when to plan again, when to wait, and when to explore."""
 
+import functools
 from typing import NamedTuple, Self
 
-from epochq.controller.fitted.objective import Stakes
+from epochq.controller.fitted.objective import FLAWLESS, NEAR, Stakes
 from epochq.controller.ticks import Ticks
 
-_NEAR = 0.5  # as a share of the span of the rewards
 _WELL_FOUNDED = 200  # ticks
 _EAGER_SETBACKS = 6  # after more than these, plan again only when there is a good deal of news
 
@@ -61,9 +61,9 @@ class Progress(NamedTuple):
     def after(self, ticks: Ticks, stakes: Stakes) -> Self:
         """With one more episode. Empty `stakes` are never met, which suits one that explored."""
         last, late = ticks[-1], ticks["reward"][-(len(ticks) // 4 + 1) :].mean()
-        met = bool(stakes.met(late, last["terminated"], last["reward"]))
-        near = bool(stakes.met(late, last["terminated"], last["reward"], _NEAR))
-        near = met or (near and not stakes.promised)
+        meets = functools.partial(stakes.met, late, last["terminated"], last["reward"])
+        met = bool(meets(FLAWLESS) if stakes.flawless else meets())
+        near = bool(meets() if stakes.promised else meets(NEAR))
         if self.streak and not last["terminated"] and last["step"] < self.length:
             return self  # it was interrupted, which says nothing of the controller
         return self._replace(

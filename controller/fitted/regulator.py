@@ -145,11 +145,14 @@ def best_level(regulator: Regulator, command: Floats, levels: Floats) -> int:
     """The declared action that costs least beside the best command."""
     best, least = 0, math.inf
     for level in range(len(levels)):
-        cost = 0.0
+        cost = 0.0  # less the square of the best command, which could drown the rest
         for one in range(len(command)):
             for other in range(len(command)):
-                apart = (levels[level, one] - command[one]) * (levels[level, other] - command[other])
-                cost += regulator.curvature[one, other] * apart
+                cost += (
+                    regulator.curvature[one, other]
+                    * levels[level, one]
+                    * (levels[level, other] - 2 * command[other])
+                )
         if cost < least:
             best, least = level, cost
     return best

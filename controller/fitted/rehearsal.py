@@ -8,7 +8,7 @@ import numpy as np
 from epochq.controller.fitted.background import make_way
 from epochq.controller.fitted.identify import Identified
 from epochq.controller.fitted.model import Model, advance, remember
-from epochq.controller.fitted.objective import Objective
+from epochq.controller.fitted.objective import FLAWLESS, Objective
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.tick import Controller, Memory, control
 from epochq.controller.jit import lean
@@ -19,7 +19,7 @@ _TICKS, _ENTRIES = (
     200_000,
 )  # in one rehearsal: ticks, and those times the state's size
 _GAIN_SPREAD, _MOST_LATENESS, _DELAY_SPREAD = 0.2, 0.7, 0.15
-"""Errors that no sample has shown yet: a share of the gain, and a lag in ticks and as a share of the delay."""
+"""Errors that no sample has shown yet: a share of the gain, and a lag in ticks and per tick of delay."""
 _FAILURE, _STRAYING, _TRAVEL = 0.3, 0.1, 0.04  # costs beside the task's own, as shares of its span
 
 
@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
     """The mean discounted return as a share of its span, less costs for failing, straying and travel."""
     success: float
     """The share of the episodes that did all that can be done."""
+    flawless: float
+    """The share that left next to nothing to gain."""
     hope: float
     """The return of the better episodes, as a share of its span."""
     states: Floats
@@ -125,8 +127,9 @@ class Rehearsal:
         straying = np.where(played, np.sqrt(off_goal / (1 + off_goal)), (over & ~met)[:, None]).mean()
         travel = (np.abs(np.diff(commands, axis=1)).mean(axis=2) * played[:, 1:]).sum() / played.sum()
         costs = _FAILURE * np.mean(over & ~met) + _STRAYING * straying + _TRAVEL * travel
+        flawless = float(np.mean(met & objective.stakes.met(late, over, final, FLAWLESS)))
         hope = float(np.quantile(returns, 0.85))
-        return Verdict(float(returns.mean() - costs), float(met.mean()), hope, states[played])
+        return Verdict(float(returns.mean() - costs), float(met.mean()), flawless, hope, states[played])
 
 
 @lean

@@ -48,7 +48,7 @@ def find_structure(series: Series, most_states: int, around: Floats) -> Structur
     if own_drives or search.orders.max() > 1:  # each channel's equation uses the others' orders and drives
         search.choose_orders()
     noises = [own[order - 1] for own, order in zip(search.noises, search.orders, strict=True)]
-    drive = Drive(*(part[search.choice] for part in search.options))
+    drive = Drive._make(part[search.choice] for part in search.options)
     return Structure(search.orders, noises, drive, search.delays, Inertia(0, np.zeros(len(noises))))
 
 
@@ -100,7 +100,7 @@ class _Search:
 
     def choose_own_drives(self) -> None:
         """One actuator at a time."""
-        equations = [self._equation(channel, order) for channel, order in enumerate(self.orders)]
+        equations = [self._equation(channel, order) for channel, order in enumerate(self.orders.tolist())]
         for actuator in range(len(self.choice)):
             others = np.delete(self._driven[:, self.choice, np.arange(len(self.choice))], actuator, axis=1)
             scores = self._costs + _OWN_DRIVE_COST * ~np.isin(np.arange(len(self._costs)), self.choice)

@@ -64,8 +64,8 @@ def sweep(
 def _excess(grid: Grid, speeds: Floats | None) -> Floats:
     """What each node costs a tick, as a share of the span of the rewards.
 
-    All beyond the grid counts as its rim, which would make leaving it a free brake. And at needless speeds the
-    model is poor and the values flat, so that nothing would lead back.
+    All beyond the grid counts as its rim, which would make leaving it a free brake. And at needless speeds
+    the model is poor and the values flat, so that nothing would lead back.
     """
     costs = np.zeros(grid.counts)
     for axis, nodes in enumerate(grid.axes):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epochq.controller.fitted.terms import DEGREE
-from epochq.controller.fitted.tick import Controller
+from epochq.controller.fitted.tick import GRIP, Controller
 from epochq.controller.plant import Floats
 from epochq.export.c_source import array, filled, listing, literal
 from epochq.export.packed_worth import pack_worth
@@ -90,6 +90,7 @@ class _Constants:
         self.fields |= {
             "size": self.size,
             "degree": DEGREE,
+            "swinging": model.inertia.angle,
         }
         due = layout.history + model.drive.delay * layout.actuators + np.arange(layout.actuators)
         self.add_records(
@@ -99,7 +100,11 @@ class _Constants:
         scales = (
             np.array([np.ones(len(first)), channels.period, self._controller.estimator.jumps]) / self._units
         )
-        self.add_records("channels", zip(*places, origin[first], *scales, strict=True), "channel_count")
+        self.add_records(
+            "channels",
+            zip(*places, origin[first], *scales, model.inertia.swings, strict=True),
+            "channel_count",
+        )
         self._add_angles()
         factors = [
             (place, (offset - origin[place]) / unit[place], slope * unit[place], low, high)
@@ -124,7 +129,8 @@ class _Constants:
         # (level - best)' curvature (level - best), less the square of the best, which would drown the rest.
         slopes = levels @ (regulator.curvature + regulator.curvature.T) / np.abs(regulator.curvature).max()
         self.add_floats("prices", np.column_stack([(slopes * levels).sum(axis=1) / 2, -slopes]))
-        self.fields |= {"reach": _text(float(regulator.reach)), "cost": "", "cost_count": 0}
+        reach = {"reach": _text(float(regulator.reach)), "grip": _text(GRIP)}
+        self.fields |= reach | {"cost": "", "cost_count": 0}
         if tabled:
             cost = np.pad(regulator.cost, (1, 0))
             self._add_matrix("cost", cost * unit[: len(cost)] * unit[: len(cost), None])
@@ -158,9 +164,10 @@ class _Constants:
         self.flash += _bytes(rows, int_bytes)
 
     def _add_angles(self) -> None:
-        """Only those whose sine or cosine some term reads."""
+        """Only those whose sine or cosine some term or the inertia reads."""
         model, layout = self._controller.model, self._controller.model.layout
         read = np.isin(np.arange(layout.sines, layout.history), model.terms.factors["input"])
+        read[model.inertia.angle] |= model.inertia.swings.any()
         used = np.flatnonzero(read.reshape(2, -1).any(axis=0) & (model.channels.radians != 0))
         midway = model.midway[used] * self._unit[: layout.drive]
         midway[:, 0] += (model.midway[used] @ self._origin[: layout.drive] + math.pi) % math.tau - math.pi

@@ -203,4 +203,4 @@ def test_a_belts_values_are_the_discounted_reward():
 
     controller, grid = epochq.train(Belt(), 1).policy.controller, Grid.of([np.arange(0.5, 200)], np.zeros(1))
     table = sweep(controller.model, controller.commands.levels, grid, 1, pay, 0.99)
-    assert table.worth[0] == pytest.approx(0.99 ** np.arange(199, -1, -1), rel=0.01)
+    assert table.worth[0, 1:] == pytest.approx(0.99 ** np.arange(198, -1, -1), rel=0.01)  # the rim is charged

@@ -153,3 +153,22 @@ def test_once_it_balances_it_stays_so(balanced):
     result = epochq.train(Pole(), 40, seed=1, start_from=balanced.out)
     assert steps(result) == [TICKS] * 40
     assert 0 < result.health["samples"] < 20 * TICKS
+
+
+def test_a_plant_that_needs_no_driving_is_not_excited_for_ever():
+    class Settling(Machine):
+        judge = staticmethod(lambda x, _: (np.ones(len(x)), np.abs(x[:, 0]) > 5))
+        spec = epochq.Spec(
+            actions=2, sensors=(Sensor("x", -5, 5, limits=(-5, 5)),), max_steps=100, judge=judge
+        )
+
+        def place(self, rng):
+            self.x = 0.0
+
+        def move(self, push):
+            self.x += 0.2 * (push - self.x)
+
+        def read(self):
+            return [self.x]
+
+    assert epochq.train(Settling(), 1).policy.learned
