@@ -19,11 +19,17 @@ from tests.parts import require
 
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|((?:^    epochq [^[\n]*\n)+)", re.M | re.S)
 _CHECKED_ELSEWHERE = {"make", "git", "pip", "epochq paper"}
-_STILL = """
+# Every sensor follows the first actuator, which gives a learner something to find.
+_DRIFTING = """
 import collections
-class Still:
-    reset = advance = lambda *_: None
-    read = lambda _: collections.defaultdict(float)
+class Drifting:
+    level = 0.0
+    def reset(self, *_):
+        self.level = 0.0
+    def advance(self, values, *_):
+        self.level = 0.98 * self.level + 0.02 * next(iter(values.values()))
+    def read(self):
+        return collections.defaultdict(lambda: self.level)
 """
 _ARENA = "type octile\nheight 49\nwidth 49\nmap\n" + ("." * 49 + "\n") * 49
 
@@ -37,9 +43,8 @@ def blocks(text):
 def shortened(words):
     """An epochq command with options added, of which the last one given counts."""
     if words[0] == "run" and {"--link", "--realtime"} & {*words}:
-        words = [*words, "--episodes=1", "--set=loop.max_steps=2", "--set=loop.min_reset_s=0"]
-        if "--out" in words:  # its policy is used later, and only a table is sure to learn from a few ticks
-            words += ["--set=learner.name=q", "--set=loop.max_steps=25"]
+        steps = 100 if "--out" in words else 2  # a run that is kept is used later, so it has to learn
+        words = [*words, "--episodes=1", f"--set=loop.max_steps={steps}", "--set=loop.min_reset_s=0"]
     elif words[0] == "run":
         words = [*words, "--episodes=3", "--set=loop.max_steps=200"]
     more = {
@@ -118,8 +123,8 @@ class Reader(contextlib.ExitStack):
     def _plug_in(self, link, plant):
         physics = []
         if rig_for(load_config(plant)).physics is None:
-            Path("still.py").write_text(_STILL)
-            physics = [f"--set=plant.physics={Path.cwd()}/still.py:Still"]
+            Path("drifting.py").write_text(_DRIFTING)
+            physics = [f"--set=plant.physics={Path.cwd()}/drifting.py:Drifting"]
         self._epochq(shortened(["emulate", plant, "--link", link, *physics]))
 
     def _local(self, word):
