@@ -58,9 +58,10 @@ def crashing(out):
     crashes = []
 
     def copying(call):
-        def copy_then_call(*arguments, **options):
-            crashes.append(shutil.copytree(out, out.with_name(str(len(crashes)))))
-            return call(*arguments, **options)
+        def copy_then_call(file, *arguments, **options):
+            if not isinstance(file, Path) or file.is_relative_to(out):  # a cold kernel cache has files too
+                crashes.append(shutil.copytree(out, out.with_name(str(len(crashes)))))
+            return call(file, *arguments, **options)
 
         return copy_then_call
 

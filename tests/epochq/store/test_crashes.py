@@ -22,7 +22,6 @@ def wait_until(condition):
 
 
 def test_a_crash_at_every_step_of_saving(tmp_path):
-    epochq.train("maze", 1, settings=SLIPPERY)  # or filling the kernel cache would count as saving
     out = tmp_path / "run"
     with crashing(out) as crashes:
         epochq.train("maze", 3, settings=SLIPPERY, out=out)
