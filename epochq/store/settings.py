@@ -54,7 +54,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any], place: str = "") -> 
     """Each value that differs, by dotted key. One that is missing counts as None."""
     for key in {**new, **old}:
         was, now = old.get(key), new.get(key)
-        if isinstance(was or now, dict) and isinstance(now or was, dict):
+        if isinstance(was, dict | None) and isinstance(now, dict | None):
             yield from changes(was or {}, now or {}, f"{place}{key}.")
         elif was != now:
             yield Change(f"{place}{key}", was, now)

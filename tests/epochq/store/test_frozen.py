@@ -1,5 +1,7 @@
 """`--frozen` follows only what was learned, and only for the task that it was learned for."""
 
+import json
+
 import pytest
 
 import epochq
@@ -64,3 +66,12 @@ def test_a_reward_function_is_known_by_what_it_pays(tmp_path):
     for options in ({"start_from": run}, {"out": run, "resume": True}):
         with pytest.raises(BadInput, match="now gives other rewards"):
             epochq.train("ballbeam", 4, settings=settings, frozen=True, **options)
+
+
+def test_a_table_that_was_unset_and_is_empty_has_not_changed(tmp_path, caplog):
+    epochq.train("gym:FrozenLake-v1", 100, out=tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    manifest["settings"]["plant"] = {}  # as 0.1.0 stored it
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    epochq.train("gym:FrozenLake-v1", 1, start_from=tmp_path, frozen=True)
+    assert "is now" not in caplog.text
