@@ -19,7 +19,7 @@ def load_object(reference: str, folder: Path, place: str = "") -> Any:
         raise BadInput(f"{prefix}{reference}: expected FILE.py:NAME")
     path = source_of(reference, folder)
     if not path.is_file():
-        raise BadInput(f"{prefix}{file}: no such file")
+        raise BadInput(f"{prefix}{file}: no such file in {path.parent}")
     spec = importlib.util.spec_from_file_location(f"{path.stem}_{zlib.crc32(bytes(path)):08x}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -89,3 +89,10 @@ def test_train_writes_no_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert len(epochq.train(ROOT / "examples/cliff.toml", 5).episodes) == 5
     assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_file_is_named_with_the_folder_that_was_searched(tmp_path):
+    (tmp_path / "rig.toml").write_text('[plant]\nname = "maze"\n')
+    with pytest.raises(epochq.BadInput) as refusal:
+        epochq.train(tmp_path / "rig.toml", 1, settings={"learner.name": "mine.py:Mine"})
+    assert f"mine.py: no such file in {tmp_path}" in str(refusal.value)
