@@ -18,12 +18,12 @@ HEATER, LINE_FOLLOWER = (ROOT / "examples" / name / "rig.toml" for name in ("hea
 MACHINE = """
 import time
 import numpy
-from physics import Heater
+import physics
 
 time.ticks_ms, time.ticks_diff = lambda: time.monotonic() * 1000, lambda a, b: a - b
-block, moment, power = Heater(), time.monotonic(), 0.0
+block, moment, power = physics.Heater(), time.monotonic(), 0.0
 block.reset(numpy.random.default_rng(0))
-block.block = block.probe = 25.0
+block.block = block.probe = physics.ROOM = 25.0  # so it cannot cool while the host starts
 
 def catch_up():
     global moment

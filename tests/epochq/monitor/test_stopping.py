@@ -35,8 +35,11 @@ def test_stops_pressed_in_an_outage_reach_every_run_but_no_later_one(page, monke
             expect(page.locator("#rows .stop")).to_have_text(["Stop waiting"] * 15)
             robots.start("rig-00", "later", age_s=0)
             broker.start()
-            expect(page.locator("#rows .stop[data-stop=confirmed]")).to_have_count(16)
+            for run in [*names[1:], "unheard"]:
+                expect(row(page, run).locator(".stop")).to_have_text("Stop confirmed")
             expect(row(page, "later")).to_contain_text("running")
+            # The first rig-00 leaves the list if it has stopped before its successor is heard.
+            expect(page.locator("#rows .stop:not([data-stop=confirmed])")).to_have_text(["Stop"])
             assert robots.stopped == {*names, "unheard"}
 
 
