@@ -21,6 +21,7 @@ from benchmarks.rigs.trials import Referee, Score, attempt, attempts_on, parse_a
 from epochq.plants.physics.ballbeam import BallBeam
 from epochq.plants.physics.pendulum import DrivenPendulum
 from epochq.plants.physics.rover import Rover
+from tests.controller.fitted.bench import with_and_without_the_step
 
 LONG_STREAK = 10
 FRESH_STARTS = 20
@@ -105,6 +106,17 @@ def staying_solved(pool, seeds):
         counts = list(pool.map(partial(relapses, *case), seeds[:2]))
         measure = f"Failures in {ENCORE} more episodes, {label}, {len(counts)} seeds"
         row(measure, count(sum(counts)), "0", not any(counts))
+
+
+def errors_with_and_without(draught, seed):
+    return [oven.error() for oven in with_and_without_the_step(draught, seed)]
+
+
+def ticks_step(pool, seeds):
+    for label, draught, most in (("steady", 0.0, 1.5), ("a load from mid-episode", 0.3, 0.5)):
+        errors = np.median(list(pool.map(partial(errors_with_and_without, draught), seeds)), axis=0)
+        result = "{:.3f} °C; with `learner.beta=0` {:.3f} °C".format(*errors)
+        row(f"An oven's late mean error, {label}", result, f"≤ {most:g}x", errors[0] <= most * errors[1])
 
 
 def late_reward(name, settings):
@@ -211,6 +223,7 @@ PARTS = {
     "swing-ups": swing_ups,
     "cartpole": cart_pole,
     "staying-solved": staying_solved,
+    "ticks-step": ticks_step,
     "against-q": against_q,
     "classic-control": classic_control,
     "acrobot": partial(greedy, "Acrobot-v1", 20, least_of_all=-100),

@@ -24,6 +24,7 @@ MOST_EVIDENCE = 300
 _DELAY_COST, _FRACTION_COST, _LAG_COST = 4.0, 2.0, 4.0
 _OWN_DRIVE_COST = 15.0  # for an actuator or a sensor that is unlike the others
 _MOST_UNLIKE = 4  # more actuators than this share one drive
+_SHORT_TRIAL, _SPEED_CREDIT = 100, 3.0  # in rows, and in orders
 _HOPELESS = 10.0  # an order that scores this much worse than a lower one is not raised further
 _LAGS = (0.0, 0.3, 0.5, 0.65, 0.78, 0.87, 0.93)
 _FRACTIONS, _MOST_FRACTIONAL_DELAY = (0.0, 0.5, 0.25, 0.75), 8
@@ -89,7 +90,9 @@ class _Search:
                 score, noises[extra] = best_noise(
                     noises[extra], functools.partial(equation.evidence, driven[:, best])
                 )
-                scores[channel, extra] = self._weight * score + misfits - misfits[best] + ORDER_COST * extra
+                scores[channel, extra] = (
+                    self._weight * score + misfits - misfits[best] + self._order_cost(channel, extra)
+                )
                 if equation.explained or scores[channel, extra].min() > scores[channel].min() + _HOPELESS:
                     break
         best = (scores.min(axis=1).sum(axis=0) + costs).argmin()
@@ -109,6 +112,11 @@ class _Search:
                     self._driven[:, :, [actuator]], noises[order - 1], others
                 )
             self.choice[actuator] = scores.argmin()
+
+    def _order_cost(self, channel: int, extra: int) -> float:
+        """In a short trial one position can seem to follow another's speed, and too low an order fails."""
+        likely = channel not in self._series.rates.values() and len(self._rows) < _SHORT_TRIAL
+        return ORDER_COST * (extra - _SPEED_CREDIT * likely * (extra > 0))
 
     def _equation(self, channel: int, order: int) -> LinearEquation:
         make_way()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from epochq import Sensor, Simulation, Spec, Step
+from epochq import Sensor, Simulation, Spec, Step, train
 from epochq.controller.fitted.learner import FittedLearner, FittedOptions
 from epochq.controller.loop import Run
 from epochq.controller.plant import Context
@@ -137,6 +137,28 @@ class Thermostat(Simulation):
     def step(self, action):
         self.temperature += 0.75 * (action == self.wiring) - (self.temperature - 20) / 120
         return Step([self.temperature], self.scale * ((abs(self.temperature - 60) < 1.5) + self.offset))
+
+
+class Draughty(Oven):
+    """From the fourth episode on, a door may open halfway through."""
+
+    def __init__(self, draught):
+        super().__init__(lag=0.7)
+        self.draught = draught
+
+    def move(self, power):
+        super().move(power)
+        self.temperature -= self.draught * (len(self.seen) > 3 and self.tick > TICKS // 2)
+
+    def error(self):
+        return np.abs(np.array(self.seen[-1][-TICKS // 3 :]) - self.goal).mean()
+
+
+def with_and_without_the_step(draught, seed=0):
+    ovens = Draughty(draught), Draughty(draught)
+    for oven, settings in zip(ovens, ({}, {"learner.beta": 0}), strict=True):
+        train(oven, 4, seed, settings=settings)
+    return ovens
 
 
 def steps(result):

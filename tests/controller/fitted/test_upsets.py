@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 import epochq
-from tests.controller.fitted.bench import STATE, TICKS, Oven, Pole, Thermostat, rewards, steps
+from tests.controller.fitted.bench import (
+    STATE,
+    TICKS,
+    Pole,
+    Thermostat,
+    rewards,
+    steps,
+    with_and_without_the_step,
+)
 
 CHANGED = "no longer answers as it did"
 
@@ -111,28 +119,6 @@ def test_a_borrowed_run_helps_at_once_on_a_plant_that_is_much_the_same(balanced,
 def test_a_borrowed_run_soon_gives_way_on_a_plant_that_is_not(balanced):
     result = epochq.train(Pole(force=5, delay=4), 7, start_from=balanced.out)
     assert steps(result)[4:] == [TICKS] * 3
-
-
-class Draughty(Oven):
-    """From the fourth episode on, a door may open halfway through."""
-
-    def __init__(self, draught):
-        super().__init__(lag=0.7)
-        self.draught = draught
-
-    def move(self, power):
-        super().move(power)
-        self.temperature -= self.draught * (len(self.seen) > 3 and self.tick > TICKS // 2)
-
-    def error(self):
-        return np.abs(np.array(self.seen[-1][-TICKS // 3 :]) - self.goal).mean()
-
-
-def with_and_without_the_step(draught):
-    ovens = Draughty(draught), Draughty(draught)
-    for oven, settings in zip(ovens, ({}, {"learner.beta": 0}), strict=True):
-        epochq.train(oven, 4, settings=settings)
-    return ovens
 
 
 def test_the_ticks_step_does_no_harm_on_a_steady_plant():
