@@ -95,6 +95,7 @@ class _Region:
         thinning = len(outside) // _MOST_SURVIVALS + 1
         outside = outside[np.concatenate([nearest_first[:300], nearest_first[300::thinning]])]
         self._spots = inside[-_MOST_SPOTS:]
+        self._seen = np.vstack([inside, outside]).min(axis=0), np.vstack([inside, outside]).max(axis=0)
         self._pairs = np.transpose(np.triu_indices(inside.shape[1] + 1))
         features = self._features(np.vstack([inside, outside]))
         labels = np.arange(len(features)) < len(inside)
@@ -121,7 +122,8 @@ class _Region:
         )
 
     def holds(self, points: Floats) -> Flags:
-        return self._features(np.clip(points, -3, 3)) @ self._weights > 0
+        """Beyond the samples it is as at their edge, or a curved boundary would invent a region there."""
+        return self._features(np.clip(points, *self._seen)) @ self._weights > 0
 
     def _features(self, points: Floats) -> Floats:
         padded = np.column_stack([np.ones(len(points)), points])
