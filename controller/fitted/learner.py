@@ -51,9 +51,9 @@ class FittedLearner(Learner):
         super().__init__(spec, options, seed)
         check_size(spec)
         compile_kernels()
-        self._blas = ThreadpoolController()
+        self._blas, self._beta = ThreadpoolController(), _BETA if options.beta is None else options.beta
         self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
-        self._progress, self._stakes = Progress(), Stakes()
+        self._progress, self._stakes = Progress(beta=self._beta), Stakes()
         self._job: Job[Plan] | None = None
         self._follow(None)
 
@@ -135,21 +135,23 @@ class FittedLearner(Learner):
         if saved["samples"].dtype != self._samples.dtype:
             raise ValueError("the saved samples do not fit this plant")
         progress, stakes = unflatten(Progress, saved, "progress."), unflatten(Stakes, saved, "stakes.")
-        best, explorer = self._restored(saved, "best."), self._restored(saved, "explorer.")
+        best, explorer = (self._restored(saved, name, progress.beta) for name in ("best.", "explorer."))
         self._abandon()
         self._samples, self._progress, self._stakes = saved["samples"].copy(), progress, stakes
+        self._note(beta=self._beta)
         self._follow(best, explorer)
 
     def adopt(self, saved: Mapping[str, NDArray[Any]]) -> None:
         """The task may differ too, so the first reset plans."""
         self.load(saved)
         old = self._progress
+        streak = int(not old.poor and saved["progress.beta"] == self._beta)
         self._progress = Progress(
-            old.episode, old.episode + 1, due=True, streak=int(not old.poor), echo=old.echo
+            old.episode, old.episode + 1, due=True, streak=streak, echo=old.echo, beta=old.beta
         )
         self._follow(self._best)
 
-    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str) -> Policy | None:
+    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str, beta: float) -> Policy | None:
         arrays = {
             name.removeprefix(prefix): array for name, array in saved.items() if name.startswith(prefix)
         }
@@ -161,6 +163,8 @@ class FittedLearner(Learner):
         policy = FittedPolicy.from_arrays(arrays | flatten(Commands.of(self.spec), "commands."))
         if policy.sensors != len(self.spec.sensors):
             raise ValueError("the saved controller does not fit this plant")
+        if beta:  # under --frozen there will be no new plan to carry this run's step size
+            policy.controller.estimator.gain[policy.controller.model.layout.miss :] *= self._beta / beta
         return policy.compiled()
 
     def _note(self, **changes: Any) -> None:
@@ -181,7 +185,7 @@ class FittedLearner(Learner):
             self._samples,
             progress,
             gamma=1 - 1 / max(200, 4 * self.spec.rate_hz) if options.gamma is None else options.gamma,
-            beta=_BETA if options.beta is None else options.beta,
+            beta=self._beta,
             may_explore=options.epsilon is None,
             incumbent=controller
             if controller and progress.streak and controller.echo == progress.echo

@@ -35,6 +35,8 @@ class Progress(NamedTuple):
     """What had worked has stopped working, so the plant may have changed."""
     echo: int = 0
     """How many ticks late the plant reports a command as applied."""
+    beta: float = 0.0
+    """The tick's step size in the controllers as they were saved."""
     clipped: int = 0
     trouble: str = ""
 

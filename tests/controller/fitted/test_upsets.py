@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 import epochq
+from epochq import Sensor
 from tests.controller.fitted.bench import (
+    SMOOTH,
     STATE,
     TICKS,
+    Draughty,
+    Machine,
     Pole,
     Thermostat,
     rewards,
@@ -131,3 +135,65 @@ def test_the_ticks_step_meets_a_load_that_arrives_mid_episode():
     stepping, fixed = with_and_without_the_step(draught=0.3)
     assert stepping.held() > 0.9
     assert stepping.error() < fixed.error() / 2
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_step_can_be_turned_off_for_a_borrowed_controller(tmp_path, frozen):
+    epochq.train(Draughty(0), 3, out=tmp_path)
+    stepping, fixed = Draughty(0.3), Draughty(0.3)
+    for oven, settings in ((stepping, {}), (fixed, {"learner.beta": 0})):
+        epochq.train(oven, 4, settings=settings, start_from=tmp_path, frozen=frozen)
+    assert stepping.error() < fixed.error() / 2
+
+
+def test_a_goal_that_is_another_sensors_reading_is_followed():
+    class Knob(Machine):
+        @staticmethod
+        def judge(readings, _):
+            return -np.abs(readings[:, 0] - readings[:, 1]), np.zeros(len(readings), bool)
+
+        sensors = (Sensor("position", -5, 5), Sensor("knob", -5, 5))
+        spec = epochq.Spec(sensors=sensors, max_steps=150, judge=judge, **SMOOTH)
+
+        def place(self, rng):
+            self.position, self.knob = 0.0, rng.uniform(-3, 3)
+
+        def move(self, speed):
+            self.position += 0.1 * speed
+
+        def read(self):
+            return [self.position, self.knob]
+
+    epochq.train(knob := Knob(), 5)
+    assert all(abs(position - wanted) < 0.05 for position, wanted in (seen[-1] for seen in knob.seen[2:]))
+
+
+def test_actuators_with_different_delays_are_told_apart():
+    class Taps(Machine):
+        @staticmethod
+        def judge(readings, _):
+            return 1 / (1 + np.sum((readings - 1) ** 2, axis=1) / 0.01), np.zeros(len(readings), bool)
+
+        spec = epochq.Spec(
+            actions=1,
+            action_values=((0.0, 0.0),),
+            actuator_ranges=((-1.0, 1.0),) * 2,
+            sensors=(Sensor("sum", -5, 5), Sensor("difference", -5, 5)),
+            max_steps=300,
+            judge=judge,
+        )
+
+        def place(self, rng):
+            self.rng, self.levels, self.pipe = rng, np.zeros(2), [0.0] * 14
+
+        def move(self, far, near):
+            self.pipe.append(far)
+            far = self.pipe.pop(0)
+            self.levels += 0.1 * (2 * np.array([far + near, far - near]) - self.levels)
+
+        def read(self):
+            return self.rng.normal(self.levels, 0.005).tolist()
+
+    result = epochq.train(taps := Taps(), 2)
+    assert result.policy.controller.model.drive.delay.tolist() == [14, 0]
+    assert taps.seen[-1][-1] == pytest.approx([1, 1], abs=0.05)
