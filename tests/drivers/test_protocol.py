@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from epochq.drivers import device, protocol
 from epochq.drivers.device import Decoder, Device, frame
 from epochq.drivers.errors import BadLink
-from epochq.drivers.pacer import lag_for
+from epochq.drivers.timing import lag_for
 from tests.parts import ROOT, require
 
 VECTORS = json.loads((ROOT / "tests/drivers/vectors.json").read_text())
