@@ -61,29 +61,15 @@ class Equations:
         ]
         self._drives = [Factor(index, 0.0, 1.0) for index in range(layout.drive, layout.miss)]
         self._costs |= dict.fromkeys(self._drives, LINE_COST)
-        self._bends = None
-        if around is None and len(self.rows) >= _ROWS_TO_BEND:
-            # Most machines behave the same wherever they are along a track, which a short trial cannot show.
-            tracks = np.flatnonzero(
-                (series.channels.period == 0) & ((structure.orders > 1) | series.has_rate)
-            )
-            places = [
-                *np.cumsum([1, *structure.orders])[tracks],
-                *(layout.sines + tracks),
-                *(layout.cosines + tracks),
-            ]
-            self._costs |= {line: _PLACE_COST for line in self._costs if line.input in places}
-            bends = Bends.of(self.states, list(self._costs), range(layout.sines, layout.history))
-            self._bends = bends._replace(unlikely=places)
+        self._bends = self._offer_bends() if around is None and len(self.rows) >= _ROWS_TO_BEND else None
 
     def fit(self, channel: int) -> Equation:
         """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
         target, usual = self._target(channel), np.ones(len(self.rows), bool)
         # In a short trial many sensors move alike. A value and its speed are the likeliest to be linked.
         related = {channel}.union(*(pair for pair in self._series.rates.items() if channel in pair))
-        own = [line for other in sorted(related) for line in self._chains[other]] + self._drives[
-            : len(self._drives) == 1
-        ]
+        own = [line for other in sorted(related) for line in self._chains[other]]
+        own += self._drives if len(self._drives) == 1 else []
         costs = self._costs | self._taps(channel) | dict.fromkeys(own * (not self._bends), _OWN_COST)
         lines = [line for line, cost in self._costs.items() if cost == LINE_COST]
         start = lines if len(target) > 3 * len(lines) else own
@@ -99,14 +85,8 @@ class Equations:
         misses = (target - design[:, :-1] @ found.coefficients) ** 2
         usual = misses <= _OUTLIER**2 * misses.mean() + 1e-3 * target.var()
         if noise != guess or not usual.all():
-            found = fit(
-                self.states[usual],
-                target[usual],
-                self._whitener(channel, noise, usual),
-                costs,
-                start,
-                self._bends,
-            )
+            whiten = self._whitener(channel, noise, usual)
+            found = fit(self.states[usual], target[usual], whiten, costs, start, self._bends)
         return Equation(channel, found, noise)
 
     def errors(self, equation: Equation) -> Errors:
@@ -146,6 +126,15 @@ class Equations:
         ]
         self._costs |= dict.fromkeys(chain, LINE_COST)
         return chain
+
+    def _offer_bends(self) -> Bends:
+        """Places cost more: most machines are the same all along a track, which a short trial cannot show."""
+        series, orders, layout = self._series, self.structure.orders, self.layout
+        tracks = np.flatnonzero((series.channels.period == 0) & ((orders > 1) | series.has_rate))
+        places = [*np.cumsum([1, *orders])[tracks], *(layout.sines + tracks), *(layout.cosines + tracks)]
+        self._costs |= {line: _PLACE_COST for line in self._costs if line.input in places}
+        bends = Bends.of(self.states, list(self._costs), range(layout.sines, layout.history))
+        return bends._replace(unlikely=places)
 
     def _taps(self, channel: int) -> dict[Factor, float]:
         """Past commands, for what the drive leaves out: a later sensor, another lag, or a zero."""

@@ -15,9 +15,8 @@ class Excitation:
 
     def __init__(self, spec: Spec, seed: int, episode: int) -> None:
         self._spec, self._random = spec, random.Random(f"{seed} {episode}")
-        values = np.array(spec.action_values or np.arange(spec.actions)[:, None], float)
-        mirrored = values.min(axis=0) + values.max(axis=0) - values
-        self._opposites = ((values**2).sum(axis=1) - 2 * mirrored @ values.T).argmin(axis=1).tolist()
+        self._values = np.array(spec.action_values or np.arange(spec.actions)[:, None], float)
+        self._mirrored = self._values.min(axis=0) + self._values.max(axis=0) - self._values
         self.doublets = self._doublets()
 
     def instead_of(self, action: Action, epsilon: float) -> Action:
@@ -45,4 +44,4 @@ class Excitation:
         if isinstance(action, tuple):
             ranges = zip(action, self._spec.actuator_ranges, strict=True)
             return tuple(min(max(low + high - value, low), high) for value, (low, high) in ranges)
-        return self._opposites[action]
+        return int(np.abs(self._values - self._mirrored[action]).sum(axis=1).argmin())

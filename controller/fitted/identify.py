@@ -14,7 +14,7 @@ from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Structure, find_structure
-from epochq.controller.fitted.terms import Terms
+from epochq.controller.fitted.terms import Term, Terms
 from epochq.controller.plant import Floats
 
 _FAMILIAR, _FEWEST_FAMILIAR = 0.4, 5  # in usual sizes of each difference, and in rows
@@ -107,63 +107,75 @@ def local_model(series: Series, most_states: int, around: Floats) -> Identified:
 
 
 def global_model(series: Series, most_states: int) -> Identified:
-    """To a linear model a bend can look like a lag or a hidden state. So plainer structures are tried too."""
+    """To a linear model a bend can look like a lag or a hidden state. So the structure is judged again."""
     structure = find_structure(series, most_states, series.starts()[0])
-    rows = series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE]
-    channels, weight = np.arange(len(structure.orders)), min(1.0, MOST_EVIDENCE / len(rows))
-
-    def score(one: Structure, which: Ints) -> float:
-        problem = Equations(series, one, None, rows)
-        return weight * sum(problem.fit(channel).fit.score for channel in which.tolist())
-
-    if structure.drive.lag.max() > _PLAIN_LAG:
-        none = 0 * structure.drive.lag
-        prompt = Drive(0 * structure.drive.delay, none + 0.5 * (structure.orders.max() > 1), none)
-        structure = min(structure._replace(drive=prompt), structure, key=lambda one: score(one, channels))
-    for channel in np.repeat(channels, structure.orders - 1):
-        lower, own = structure._replace(orders=structure.orders - (channels == channel)), channels[[channel]]
-        if score(lower, own) < score(structure, own) + ORDER_COST / 2 or _is_exact(
-            series, lower, rows, int(channel)
-        ):
-            structure = lower
-    forced = ~series.has_rate
-    inertias = [
-        Inertia(angle, np.where(forced, swing, 0.0))
-        for angle in np.flatnonzero(series.channels.period).tolist()
-        for swing in _SWINGS
-    ]
-    if inertias and len(channels) > 1:
-        trials = [structure._replace(inertia=inertia) for inertia in inertias]
-        structure = min(
-            structure,
-            *trials,
-            key=lambda one: score(one, channels[forced]) + ORDER_COST * (one is not structure),
-        )
+    judge = _WithBends(series, series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE])
+    for revise in (judge.without_lag, judge.with_lower_orders, judge.with_inertia):
+        structure = revise(structure)
     return Identified(series, structure, None)
 
 
-def _is_exact(series: Series, structure: Structure, rows: Ints, channel: int) -> bool:
-    """Without noise a higher order always fits better still, but has nothing to add."""
-    problem = Equations(series, structure, None, rows)
-    return len(rows) > _ROWS_TO_BE_EXACT and problem.errors(problem.fit(channel)).share < _EXACT
+class _WithBends:
+    """Each method gives a structure back, or a variant of it that fits better once bends are on offer."""
+
+    def __init__(self, series: Series, rows: Ints) -> None:
+        self._series, self._rows, self._channels = series, rows, np.arange(len(series.sensors))
+
+    def without_lag(self, structure: Structure) -> Structure:
+        delay, _, lag = structure.drive
+        if lag.max() <= _PLAIN_LAG:
+            return structure
+        prompt = structure._replace(
+            drive=Drive(0 * delay, 0 * lag + 0.5 * (structure.orders.max() > 1), 0 * lag)
+        )
+        return min(prompt, structure, key=lambda one: self._score(one, self._channels))
+
+    def with_lower_orders(self, structure: Structure) -> Structure:
+        for channel in np.repeat(self._channels, structure.orders - 1).tolist():
+            lower = structure._replace(orders=structure.orders - (self._channels == channel))
+            own = self._channels[[channel]]
+            if self._score(lower, own) < self._score(structure, own) + ORDER_COST / 2 or self._is_exact(
+                lower, channel
+            ):
+                structure = lower
+        return structure
+
+    def with_inertia(self, structure: Structure) -> Structure:
+        forced, angles = ~self._series.has_rate, np.flatnonzero(self._series.channels.period).tolist()
+        if not angles or len(forced) == 1:
+            return structure
+        inertias = [Inertia(angle, np.where(forced, swing, 0.0)) for angle in angles for swing in _SWINGS]
+        trials = [structure, *(structure._replace(inertia=inertia) for inertia in inertias)]
+        scores = [
+            self._score(one, self._channels[forced]) + ORDER_COST * (one is not structure) for one in trials
+        ]
+        return trials[int(np.argmin(scores))]
+
+    def _score(self, structure: Structure, channels: Ints) -> float:
+        problem, weight = (
+            Equations(self._series, structure, None, self._rows),
+            min(1, MOST_EVIDENCE / len(self._rows)),
+        )
+        return weight * sum(problem.fit(channel).fit.score for channel in channels.tolist())
+
+    def _is_exact(self, structure: Structure, channel: int) -> bool:
+        """Without noise a higher order always fits better still, but has nothing to add."""
+        problem = Equations(self._series, structure, None, self._rows)
+        return len(self._rows) > _ROWS_TO_BE_EXACT and problem.errors(problem.fit(channel)).share < _EXACT
 
 
 def _assemble(series: Series, problem: Equations, equations: list[Equation]) -> Model:
     """The equations know the commands as they were applied. The model knows them as they are sent."""
     layout, structure = problem.layout, problem.structure
-    shift, drive = (
-        series.echo * layout.actuators,
-        structure.drive._replace(delay=structure.drive.delay + series.echo),
-    )
+    drive = structure.drive._replace(delay=structure.drive.delay + series.echo)
+
+    def as_sent(term: Term) -> Term:
+        shift = series.echo * layout.actuators
+        return tuple(one._replace(input=one.input + shift * (one.input >= layout.history)) for one in term)
+
     outputs = [
-        (
-            [
-                tuple(f._replace(input=f.input + shift * (f.input >= layout.history)) for f in term)
-                for term in one.fit.terms
-            ],
-            one.fit.coefficients * problem.inertias[one.channel],
-        )
-        for one in equations
+        (list(map(as_sent, fit.terms)), fit.coefficients * problem.inertias[channel])
+        for channel, fit, _ in equations
     ]
     last = max((factor.input for terms, _ in outputs for term in terms for factor in term), default=0)
     depth = max(int(drive.delay.max()) + 2, math.ceil((last + 1 - layout.history) / layout.actuators))

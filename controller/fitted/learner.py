@@ -60,7 +60,6 @@ class FittedLearner(Learner):
     def begin(self, observation: Observation) -> Action:
         if self._job:
             self._job.pause()
-        self._excitation = Excitation(self.spec, self.seed, self._progress.episode)
         if self._driver:
             self._driver.reset()
         return self.step(None, 0.0, observation, False, True)
@@ -90,12 +89,11 @@ class FittedLearner(Learner):
         self._samples = thinned(np.concatenate([self._samples, ticks]))
         if len(ticks) > 1 and outcome != "fault":  # a fault says nothing of the controller
             self._progress = self._progress.after(ticks, Stakes() if self._exploring else self._stakes)
-        controller = self._controller()
-        if self._exploring or self._progress.urgent:
+        progress, controller = self._progress, self._controller()
+        if progress.poor:  # the plant will wait, so the plan may as well know of this episode
             self._abandon()
-            self._note(due=True)
-        elif self._progress.has_news(controller is not None and controller.regulator.reach == math.inf):
-            self._note(due=True)
+        only_holding = controller is not None and controller.regulator.reach == math.inf
+        self._note(due=progress.due or self._exploring or progress.wants_a_plan(only_holding))
         self._follow(self._best)
 
     def sweep(self) -> bool:
@@ -145,7 +143,7 @@ class FittedLearner(Learner):
         """The task may differ too, so the first reset plans."""
         self.load(saved)
         old = self._progress
-        streak = int(not old.poor and saved["progress.beta"] == self._beta)
+        streak = int(not old.poor and saved["progress.beta"] == self._beta)  # it is proven as it stands
         self._progress = Progress(
             old.episode, old.episode + 1, due=True, streak=streak, echo=old.echo, beta=old.beta
         )
@@ -179,17 +177,16 @@ class FittedLearner(Learner):
         self._job = None
 
     def _request(self) -> Request:
-        progress, options, controller = self._progress, self.options, self._controller()
+        progress, gamma, controller = self._progress, self.options.gamma, self._controller()
+        proven = controller and progress.streak and controller.echo == progress.echo
         return Request(
             self.spec,
             self._samples,
             progress,
-            gamma=1 - 1 / max(200, 4 * self.spec.rate_hz) if options.gamma is None else options.gamma,
+            gamma=1 - 1 / max(200, 4 * self.spec.rate_hz) if gamma is None else gamma,
             beta=self._beta,
-            may_explore=options.epsilon is None,
-            incumbent=controller
-            if controller and progress.streak and controller.echo == progress.echo
-            else None,
+            may_explore=self.options.epsilon is None,
+            incumbent=controller if proven else None,
         )
 
     def _take(self, plan: Plan) -> None:
@@ -208,20 +205,13 @@ class FittedLearner(Learner):
         """Settle what drives the next episode. With no driver it is random."""
         progress, epsilon = self._progress, self.options.epsilon
         self._best, self._explorer = best, explorer
+        self._excitation = Excitation(self.spec, self.seed, progress.episode)
         self._driver = explorer or (best if best and best.learned else None)
-        shaking = (
-            epsilon is None
-            and progress.stuck
-            and not explorer
-            and not (self._stakes.promised and progress.poor < 8)
-        )
+        shaking = epsilon is None and not explorer and progress.stuck(self._stakes.promised)
         self._epsilon = _SHAKE if shaking else epsilon
         self._exploring = shaking or self._driver is None or explorer is not None
         self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
-        controller = self._controller()
-        delay = (
-            float(np.max(controller.model.drive.delay + controller.model.drive.fraction))
-            if controller
-            else progress.echo
-        )
-        self.health.update(clipped_readings=progress.clipped, delay_ticks=delay, samples=len(self._samples))
+        self.health.update(clipped_readings=progress.clipped, delay_ticks=0, samples=len(self._samples))
+        if controller := self._controller():
+            drive = controller.model.drive
+            self.health["delay_ticks"] = float(np.max(drive.delay + drive.fraction))

@@ -60,15 +60,9 @@ class Objective:
 
         first = float(np.median(rewards[: len(starts)]))
         self.starts_well = first >= live.max() - _MUCH * (live.max() - worst) - 1e-9 * abs(first)
-        if (
-            self._learned
-            and self.starts_well
-            and failure < first / (1 - gamma)
-            and not self._prize(rewards, ended, live.max(), worst) > -math.inf
-        ):
-            self.goal = self._as_it_starts()
-        else:
-            self.goal = self._climbed(points, worst)
+        falls = failure < first / (1 - gamma) and math.isinf(self._prize(rewards, ended, live.max(), worst))
+        held = self._learned and self.starts_well and falls
+        self.goal = self._as_it_starts() if held else self._climbed(points, worst)
 
         rewards, ended = self._ask(np.vstack([points, self.goal.centre]), self.level)
         best = float(rewards[~ended].max(initial=worst))
@@ -78,9 +72,9 @@ class Objective:
         """Whether a black box has shown nothing worth having, unless merely lasting is the task."""
         self.top = max(best / (1 - gamma), self.stakes.prize)
         bottom = worst / (1 - gamma)
-        self.span = (
-            self.top - (min(bottom, failure) if self.top - bottom <= 1e-6 * abs(bottom) else bottom) or 1.0
-        )
+        if self.top - bottom <= 1e-6 * abs(bottom):  # only failing makes any difference
+            bottom = min(bottom, failure)
+        self.span = self.top - bottom or 1.0
         """Of the discounted returns, below the `top`."""
 
     def judge(self, values: Floats, level: int) -> tuple[Floats, Flags]:

@@ -98,7 +98,7 @@ def _plan(request: Request, series: Series) -> Plan:
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
     balancing = objective.starts_well and not objective.finishing and designer.precarious()
     blind = objective.unknown and not balancing
-    exploring = request.may_explore and (blind or progress.stuck)
+    exploring = request.may_explore and (blind or progress.stuck())
     doubted = progress.poor >= _PATIENCE
     if exploring or objective.finishing or (not balancing and (doubted or _falls_short(best))):
         room = max(TABLE_STATES, len(series.sensors)) if len(series.sensors) <= MOST_TABLE_CHANNELS else 0
@@ -110,7 +110,7 @@ def _plan(request: Request, series: Series) -> Plan:
             tabled = Tabler(designer).tabled(best)
             bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
             best = tabled if bolder else best_of([best, tabled])
-        if room and exploring and (blind or _falls_short(best) or progress.poor > _PATIENCE + 1):
+        if room and exploring and (blind or progress.stuck(promised=not _falls_short(best))):
             explorer = Tabler(designer).exploring()
     if blind:
         return Plan(

@@ -32,7 +32,7 @@ class Progress(NamedTuple):
     """Episodes that lasted, but fell short of what was promised. Each makes later plans more cautious."""
     failed: bool = False
     suspect: bool = False
-    """What had worked has stopped working, so the plant may have changed."""
+    """What had worked, or was borrowed, does not work, so the plant may have changed."""
     echo: int = 0
     """How many ticks late the plant reports a command as applied."""
     beta: float = 0.0
@@ -40,22 +40,20 @@ class Progress(NamedTuple):
     clipped: int = 0
     trouble: str = ""
 
-    @property
-    def stuck(self) -> bool:
-        """Exploring costs an episode, so each try waits twice as long. A failure is news in itself."""
-        return self.poor >= (8 if self.failed else 4) and self.poor.bit_count() == 1
+    def stuck(self, promised: bool = False) -> bool:
+        """Whether to explore. That costs an episode, so each try waits twice as long as the last.
 
-    @property
-    def urgent(self) -> bool:
-        """Whether the plan in force, or one that is being made, should not be tried as it is."""
-        return self.failed or self.stuck or 0 < self.setbacks <= _EAGER_SETBACKS
-
-    def has_news(self, only_holding: bool) -> bool:
-        """Whether to plan again though nothing went wrong.
-
-        A regulator that works is left alone unless it came from very few ticks. Those spent holding still
-        under feedback show no better model.
+        A failure is news in itself, and so is a plan that is `promised` to work: both earn more patience.
         """
+        return self.poor >= (8 if self.failed or promised else 4) and self.poor.bit_count() == 1
+
+    def wants_a_plan(self, only_holding: bool) -> bool:
+        """A regulator that works is left alone unless it came from very few ticks.
+
+        Ticks spent holding still under feedback show no better model.
+        """
+        if self.failed or self.stuck() or 0 < self.setbacks <= _EAGER_SETBACKS:
+            return True
         if only_holding and self.streak and self.planned_at >= _WELL_FOUNDED:
             return False
         return self.seen >= (1.25 if self.setbacks else 2) * self.planned_at
@@ -75,5 +73,5 @@ class Progress(NamedTuple):
             poor=(self.poor + 1) * (not near),
             letdowns=self.letdowns + (stakes.promised and not met and not last["terminated"]),
             failed=bool(last["terminated"]) and not met,
-            suspect=self.streak > 0 and not near,
+            suspect=not near and (self.streak > 0 or self.episode == self.first_own),
         )
