@@ -55,6 +55,7 @@ class Run:
         self.target = 0
         self.phase: Phase = "opening"
         self.resumable = True
+        self.interrupted = 0
         ticks = sum(episode.steps for episode in self.episodes)
         self.context = Context(learner.seed, realtime, 1 / spec.rate_hz, len(self.episodes), ticks)
         if past:
@@ -165,6 +166,8 @@ class Run:
 
     async def _wind_up(self, error: BaseException | None) -> None:
         if self._ticker.episode and (outcome := outcome_of_cut_episode(error, self.realtime)):
+            if outcome == "truncated":
+                self.interrupted = len(self.episodes) + 1
             self._end_episode(outcome)
         if self.realtime and self.episodes and isinstance(error, Stopped | PlantFault):
             # Ctrl-C is how a rig's run usually ends, and its policy should include the last episode.

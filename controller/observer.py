@@ -54,6 +54,10 @@ class RunView(Protocol):
         """Of the episode under way."""
 
     @property
+    def interrupted(self) -> int:
+        """The number of the episode that a stop cut short, or 0. It says nothing of the learning."""
+
+    @property
     def resumable(self) -> bool:
         """False while a checkpoint would not continue as the uninterrupted run does."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from epochq.controller.observer import RunView
 from epochq.controller.plant import readings_of
-from epochq.controller.ticks import BY_VALUE, NO_ACTION
+from epochq.controller.ticks import BY_VALUE
 from epochq.slices import action_numbers
 from epochq.telemetry import messages
 from epochq.telemetry.curve import LearningCurve
@@ -74,7 +74,7 @@ class Reporter:
         elapsed_s, self._asked = now - self._asked, now
         phase, count = run.phase, len(run.episodes)
         yield from self._samples(elapsed_s)
-        whole = count - self._was_interrupted(count)
+        whole = count - (0 < count == run.interrupted)
         self._curve.follow(run.episodes, whole)
         first = count - self._episode_limit.grant(count, elapsed_s)
         for number, episode in enumerate(run.episodes[first:count], first + 1):
@@ -94,13 +94,6 @@ class Reporter:
             yield replace(
                 self._status, state=state, reason=reason, episodes=count, steps=run.steps, dropped=dropped
             )
-
-    def _was_interrupted(self, count: int) -> bool:
-        """An episode that a stop cut short says nothing of the learning. Its last tick has an action."""
-        if not count or self._run.episodes[count - 1].outcome != "truncated":
-            return False
-        rows, _ = self._ring.since(self._ring.count - 1)
-        return bool(len(rows) and rows["episode"][-1] == count and rows["action"][-1] != NO_ACTION)
 
     def _vitals(self) -> Iterator[Message]:
         run, lateness, self._lateness = self._run, self._lateness, 0.0

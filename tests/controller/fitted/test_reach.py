@@ -112,7 +112,7 @@ def test_bins_and_edges_that_a_user_sets_are_the_tables(bins):
     """The rover has to go round an obstacle, which takes a table."""
     edges = [0.4, *np.linspace(0.5, 1.5, 11).tolist(), 1.6]
     settings = {"task.sensors.x.bins": bins, "task.sensors.y.edges": edges}
-    x, y, _ = epochq.train("rover", 1, settings=settings).policy.controller.table.grid.axes
+    x, y, *_ = epochq.train("rover", 1, settings=settings).policy.controller.table.grid.axes
     for nodes, bounds in ((x, np.linspace(0, 2, bins + 1)), (y, np.array([0, *edges, 2]))):
         assert nodes[(nodes > 0) & (nodes < 2)] == pytest.approx((bounds[:-1] + bounds[1:]) / 2)
 

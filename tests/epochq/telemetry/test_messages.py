@@ -1,5 +1,6 @@
 """The parts of telemetry that need no process or broker."""
 
+import asyncio
 import json
 import math
 
@@ -8,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epochq.controller.errors import BadInput
+from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.learner import Learner
 from epochq.controller.loop import Run
 from epochq.controller.observer import Episode
 from epochq.controller.plant import Sensor, Spec
 from epochq.controller.policy import Policy, TablePolicy
 from epochq.controller.settings import parse
+from epochq.session import Session
 from epochq.telemetry import outbox, reports
 from epochq.telemetry.curve import LearningCurve
 from epochq.telemetry.messages import MAX_CURVE_POINTS, Status
@@ -190,3 +192,23 @@ def test_a_smooth_command_is_sampled_with_its_nearest_action():
     run.tick_ring().append(0.0, 1, 1, (0.8,), (0.0,), 0.0, 0.0, True, False, [0.5])
     sample = next(reporter.report())
     assert (sample.action, sample.command, sample.readings) == (2, {"motor": 0.8}, {"x": 0.5})
+
+
+@pytest.mark.parametrize("within_a_tick", [True, False])
+def test_an_episode_that_a_stop_cuts_short_is_marked_whenever_the_stop_comes(within_a_tick):
+    class Stopping(Counter):
+        def step(self, action):
+            if self.context.episodes == 1 and self.steps == 3:
+                if within_a_tick:
+                    run.abort(Stopped("enough"))
+                else:
+                    asyncio.get_running_loop().call_soon(run.abort, Stopped("enough"))
+            return super().step(action)
+
+    session = Session(Stopping(20, 100.0), episodes=3, realtime=True, settings={"learner.name": "q"})
+    run = session.run
+    reporter = reports.Reporter(run, Status(1, "opening"), 10)
+    with pytest.raises(Stopped):
+        session.execute_blocking()
+    found = json.loads(line(reporter.report()))
+    assert [body["interrupted"] for kind, body in found if kind == "episode"] == [False, True]
