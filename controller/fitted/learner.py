@@ -192,7 +192,7 @@ class FittedLearner(Learner):
     def _take(self, plan: Plan) -> None:
         self._note(due=False, suspect=False, first_own=plan.first_own, trouble=plan.trouble)
         if plan.changed:
-            log.warning("the plant no longer answers as it did, so it is learned afresh")
+            log.warning("the plant seems to have changed: it no longer answers as it did, so it is relearned")
             self._samples = self._samples[self._samples["episode"] >= plan.first_own]
             self._note(seen=len(self._samples), planned_at=len(self._samples))
         if plan.controller or plan.changed:
