@@ -118,7 +118,7 @@ def _plan(request: Request, series: Series) -> Plan:
         )
     incumbent = request.incumbent
     if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
-        best = _unless_incumbent(incumbent, designer, best)
+        best = _unless_incumbent(incumbent, designer, best, balancing)
     stakes = objective.stakes._replace(
         promised=best.verdict.success >= _SURE_ENOUGH, flawless=best.verdict.flawless >= _SURE_ENOUGH
     )
@@ -129,11 +129,15 @@ def _falls_short(candidate: Candidate) -> bool:
     return candidate.verdict.success < _GOOD_ENOUGH
 
 
-def _unless_incumbent(incumbent: Controller, designer: Designer, best: Candidate) -> Candidate:
+def _unless_incumbent(
+    incumbent: Controller, designer: Designer, best: Candidate, balancing: bool
+) -> Candidate:
     kept = designer.tried(incumbent, _INCUMBENCY * (not designer.objective.finishing))
     # A model in which the controller that works fails is no judge of another.
     doubtful = designer.series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
-    return kept if doubtful else best_of([kept, best])
+    # Feedback can pass for hidden states, and a balance that works has shown that it needs no more of them.
+    needless = balancing and best.controller.model.layout.drive > incumbent.model.layout.drive
+    return kept if doubtful or needless else best_of([kept, best])
 
 
 def _trouble(designer: Designer, best: Candidate) -> str:

@@ -172,3 +172,9 @@ def test_a_plant_that_needs_no_driving_is_not_excited_for_ever():
             return [self.x]
 
     assert epochq.train(Settling(), 1).policy.learned
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_a_balance_that_works_is_not_given_up_for_states_that_feedback_feigns(seed):
+    episodes = epochq.train(RIGS["row"].config, 3, seed).episodes
+    assert [episode.outcome for episode in episodes] == ["terminated", "truncated", "truncated"]
