@@ -27,6 +27,9 @@ class Learner(ABC):
     Options: ClassVar[type[Settings]] = Settings
     """The `learner.*` settings that this learner uses. Any other is an error."""
 
+    tracks: ClassVar[bool] = False
+    """Whether it follows setpoints, and copes with a rate limit turning its actions into other values."""
+
     ready: bool = True
     """While this is false and a sweep is under way, the plant stays stopped. Read from beside the sweep."""
 
@@ -40,6 +43,9 @@ class Learner(ABC):
     def __str__(self) -> str:
         """Its name in error messages."""
         return type(self).__name__
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:  # noqa: B027
+        """Hold these from now on. Called before `begin`, and in a tick, before `step`, when they change."""
 
     @abstractmethod
     def begin(self, observation: Observation) -> Action:
@@ -113,6 +119,9 @@ class Frozen(Learner):
 
     def __str__(self) -> str:
         return str(self._source)
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        self._policy.aim(setpoints)
 
     def begin(self, observation: Observation) -> Action:
         self._policy.reset()

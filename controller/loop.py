@@ -16,6 +16,7 @@ from epochq.controller.learner import Learner, Outcome
 from epochq.controller.observer import Episode, Health, Observer, Phase
 from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.policy import Arrays, Policy
+from epochq.controller.setpoints import DrawnSetpoints, Setpoints
 from epochq.controller.shutdown import Guard, foremost, outcome_of_cut_episode
 from epochq.controller.sweeper import Sweeps
 from epochq.controller.ticker import Ticker
@@ -47,9 +48,11 @@ class Run:
         min_reset_s: float | None = None,
         hang_s: float | None = None,
         past: Past | None = None,
+        setpoints: Setpoints | None = None,
     ) -> None:
         self.plant, self.learner, self.realtime = plant, learner, realtime
         self.spec = spec = learner.spec
+        self.setpoints = (setpoints or DrawnSetpoints(spec)) if spec.setpoints else None
         self.observers: list[Observer] = []
         self.episodes = list(past.episodes) if past else []
         self.target = 0
@@ -60,11 +63,13 @@ class Run:
         self.context = Context(learner.seed, realtime, 1 / spec.rate_hz, len(self.episodes), ticks)
         if past:
             self.context.rng.bit_generator.state = past.random_state
+        if spec.min_hold_s:  # a relay that a stop has just opened must rest too
+            min_reset_s = max(min_reset_s or 0.0, spec.min_hold_s)
         self._clock = RealClock(spec.rate_hz, min_reset_s) if realtime else VirtualClock(spec.rate_hz)
         self._guard: Guard = Guard(plant, lambda: len(self.episodes) + self._ticker.ticks + self.steps)
         self._resetting = Call("reset", spec.reset_timeout_s)
         self._sweeps = Sweeps(learner, self, self.observers)
-        self._ticker: Ticker = Ticker(plant, learner, self._clock, self._guard, hang_s)
+        self._ticker: Ticker = Ticker(plant, learner, self._clock, self._guard, hang_s, self.setpoints)
 
     @property
     def steps(self) -> int:

@@ -56,6 +56,22 @@ class Sensor:
         if self.edges is not None and not all(a < b for a, b in pairwise(self.edges)):
             raise BadInput(f"sensor {self.name}: edges must rise, but are {list(self.edges)}")
 
+    @property
+    def period(self) -> float:
+        """A full turn, which is infinite unless the sensor wraps."""
+        return self.high - self.low if self.wraps else math.inf
+
+
+class Setpoint(NamedTuple):
+    """A reading that is to be held at whatever value is asked for, from `low` to `high`."""
+
+    name: str
+    sensor: int
+    """Its place among the sensors."""
+    low: float
+    high: float
+    tolerance: float
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
@@ -74,6 +90,12 @@ class Spec:
     actuator_names: tuple[str, ...] = ()
     actuator_ranges: tuple[tuple[float, float], ...] = ()
     """If given, the plant is smooth: besides its declared actions it takes any values within these."""
+    actuator_rates: tuple[float, ...] = ()
+    """If given, the most that each of those may change in a second."""
+    min_hold_s: float = 0.0
+    """The least time from one change of the output to the next."""
+    setpoints: tuple[Setpoint, ...] = ()
+    """If given, the loop pays each tick that does not end the episode by how well these are held."""
     judge: Judge | None = None
     """None for a black box, whose rewards and ends have to be learned."""
     layout: tuple[str, ...] = ()
@@ -102,6 +124,11 @@ class Spec:
                 raise BadInput(
                     "a plant's action_values need a row for each action, with a value per actuator"
                 )
+
+    @property
+    def limited(self) -> bool:
+        """Whether an action may have to wait, or be cut short, to spare the actuators."""
+        return bool(self.actuator_rates or self.min_hold_s)
 
     def command(self, action: Action) -> tuple[float, ...]:
         """What an action sends to the actuators. Where that is not known, its number stands in."""

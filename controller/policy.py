@@ -24,10 +24,15 @@ class Policy(ABC):
     kind: ClassVar[str] = ""
     """Its name in checkpoints, for the classes listed in store/policies.py."""
 
+    keeps_to_limits: ClassVar[bool] = False
+    """Whether it obeys its task's rate limits and `min_hold_s` by itself."""
+
     _commands: Sequence[Sequence[float]] = ()
     _codec: Codec | None = None
 
-    def __call__(self, observation: Observation) -> Any:
+    def __call__(self, observation: Observation, setpoints: Sequence[float] | None = None) -> Any:
+        if setpoints is not None:
+            self.aim(setpoints)
         action = self.act(self._codec.encode(observation) if self._codec else observation)
         if self._codec:
             return self._codec.decode(action)
@@ -41,8 +46,13 @@ class Policy(ABC):
         false that interval spanned a stall or a stale sample.
         """
 
+    def aim(self, setpoints: Sequence[float]) -> None:
+        """Hold these values, in the task's order, until others are given."""
+        if len(setpoints):
+            raise BadInput("this policy has no setpoints")
+
     def reset(self) -> None:  # noqa: B027
-        """Forget earlier ticks, as at the start of an episode."""
+        """Forget earlier ticks, as at the start of an episode. The setpoints stay."""
 
     @property
     def learned(self) -> bool:

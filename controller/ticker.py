@@ -7,8 +7,10 @@ from typing import Any
 from epochq.controller.checks import MAX_REWARD, Call, checked_action, checker, consult
 from epochq.controller.clock import Clock
 from epochq.controller.learner import Learner, Outcome
+from epochq.controller.limiter import Limiter
 from epochq.controller.observer import Episode
 from epochq.controller.plant import Context, Observation, Plant
+from epochq.controller.setpoints import Setpoints
 from epochq.controller.shutdown import Guard
 from epochq.controller.ticks import NO_ACTION, TickRing
 
@@ -19,13 +21,20 @@ class Ticker:
     """Each line of its loop is a few percent of a grid's tick: measure a change with benchmarks/tick.py."""
 
     def __init__(
-        self, plant: Plant, learner: Learner, clock: Clock, guard: Guard, hang_s: float | None
+        self,
+        plant: Plant,
+        learner: Learner,
+        clock: Clock,
+        guard: Guard,
+        hang_s: float | None,
+        setpoints: Setpoints | None,
     ) -> None:
         self.episode: Episode | None = None
         """The one under way."""
         self.ticks = self.unlearned = 0
         self._plant, self._learner, self._clock, self._guard = plant, learner, clock, guard
         self._check = checker(learner.spec)
+        self._setpoints, self._limiter = setpoints, Limiter(learner.spec) if learner.spec.limited else None
         limit_s = hang_s or clock.hang_s
         self._beginning = Call("begin", learner=learner)
         self._stepping, self._ticking = Call("step", limit_s, learner), Call("a tick", limit_s)
@@ -50,12 +59,19 @@ class Ticker:
         stepping, ticking, simulate, spec = self._stepping, self._ticking, self._simulate, learner.spec
         states, actions, max_steps, period = spec.states, spec.actions, spec.max_steps, clock.period
         number, steps, next_pause = context.episodes + 1, 0, clock.ticks_per_pause
+        setpoints, limiter = self._setpoints, self._limiter
 
         observation = self._check(start, 0)
         guard.call = self._beginning
+        if setpoints:
+            setpoints.begin(context)
+            self._aim(aimed := setpoints.at(0))
         action: Any = learner.begin(observation)
         if type(action) is not int or action < 0 or action >= actions:
             action = checked_action(spec, action, self._beginning)
+        if limiter:
+            limiter.reset()
+            action = limiter(action)
         guard.check()
         guard.call = ticking
         self.episode = episode = Episode(0, 0.0, "truncated")
@@ -78,6 +94,10 @@ class Ticker:
                 observation = self._check(observation, reward)
             trusted = not step.stale
             guard.call = stepping
+            if setpoints:
+                if (wanted := setpoints.at(steps + 1)) is not aimed:
+                    self._aim(aimed := wanted)
+                reward = reward if terminated else setpoints.reward(observation, aimed)
             action = learn(applied, reward, observation, terminated, trusted)
             guard.call = ticking
             episode.steps = steps = steps + 1
@@ -90,6 +110,8 @@ class Ticker:
                 if not (over or guard.halting):
                     if type(action) is not int or action < 0 or action >= actions:
                         action = checked_action(spec, action, stepping)
+                    if limiter:
+                        action = limiter(action)
                     sent = action
                     if simulate is None:
                         apply(action)
@@ -113,6 +135,11 @@ class Ticker:
                     self.hand_over()
                 await pause()
                 guard.call = ticking
+
+    def _aim(self, setpoints: tuple[float, ...]) -> None:
+        self._learner.aim(setpoints)
+        if self._ring:
+            self._ring.aim(setpoints)
 
     def take(self, outcome: Outcome) -> Episode:
         """Close the episode under way."""

@@ -35,7 +35,7 @@ HEAD = [
 """The fields that are the same for every plant."""
 
 
-def tick_dtype(readings: int, actuators: int) -> np.dtype[np.void]:
+def tick_dtype(readings: int, actuators: int, setpoints: int = 0) -> np.dtype[np.void]:
     """A row holds an observation, the reward that came with it, and the action then chosen."""
     return np.dtype(
         [
@@ -43,8 +43,13 @@ def tick_dtype(readings: int, actuators: int) -> np.dtype[np.void]:
             ("readings", "<f8", (readings,)),  # a discrete plant has one, its state
             ("command", "<f8", (actuators,)),  # the values of `action`; zeros for NO_ACTION
             ("applied_command", "<f8", (actuators,)),  # and of `applied`
+            ("setpoints", "<f8", (setpoints,)),  # those that `reward` and `action` are for
         ]
     )
+
+
+def tick_dtype_of(spec: Spec) -> np.dtype[np.void]:
+    return tick_dtype(len(readings_of(spec)), len(actuators_of(spec)), len(spec.setpoints))
 
 
 class TickRing:
@@ -54,14 +59,19 @@ class TickRing:
     """
 
     def __init__(self, spec: Spec) -> None:
-        self.dtype = tick_dtype(len(readings_of(spec)), len(actuators_of(spec)))
+        self.dtype = tick_dtype_of(spec)
         self.capacity = max(MIN_CAPACITY, min(spec.max_steps + 1, _MAX_BYTES // self.dtype.itemsize))
         self.count = 0
         """Rows ever appended."""
         self._memory = bytearray(self.capacity * self.dtype.itemsize)
         self._rows = np.frombuffer(self._memory, self.dtype)
         self.slots = chain.from_iterable(repeat(range(0, len(self._memory), self.dtype.itemsize)))
-        self.write = _writer(spec, self._memory)
+        self._setpoints = bytearray(self.dtype["setpoints"].itemsize)
+        self.write = _writer(spec, self._memory, self._setpoints)
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        """These go into every row from now on."""
+        struct.pack_into(f"<{len(setpoints)}d", self._setpoints, 0, *setpoints)
 
     def append(self, *fields: Any) -> None:
         """Takes the fields of `HEAD`, in order, and the observation. Either action may be a tuple.
@@ -88,13 +98,13 @@ class TickRing:
         return np.concatenate([self._rows[first:], self._rows[: last - self.capacity]])
 
 
-def _writer(spec: Spec, memory: bytearray) -> Callable[..., None]:
+def _writer(spec: Spec, memory: bytearray, setpoints: bytearray) -> Callable[..., None]:
     head = "<" + "".join(np.dtype(kind).char for _, kind in HEAD) + "d" * len(readings_of(spec))
     values = struct.Struct(f"<{len(actuators_of(spec))}d")
     discrete = not spec.sensors
     if discrete and not values.size:
         return partial(struct.Struct(head).pack_into, memory)
-    pack = struct.Struct(head + f"{values.size}s" * 2).pack_into
+    pack = struct.Struct(head + f"{values.size}s" * 2 + f"{len(setpoints)}s").pack_into
     commands = [values.pack(*row) for row in spec.action_values or [()] * spec.actions]
     commands.append(bytes(values.size))  # NO_ACTION's
 
@@ -112,7 +122,7 @@ def _writer(spec: Spec, memory: bytearray) -> Callable[..., None]:
             applied, before = BY_VALUE, values.pack(*applied)
         pack(
             memory, offset, time, episode, step, action, applied, reward, lateness, trusted, terminated,
-            *((seen,) if discrete else seen), command, before,
+            *((seen,) if discrete else seen), command, before, setpoints,
         )  # fmt: skip
 
     return write

@@ -90,6 +90,9 @@ def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
         spec, rate_hz=config.loop.rate_hz or spec.rate_hz, max_steps=config.loop.max_steps or spec.max_steps
     )
     kind = _learner_named(config.learner_name, config, spec)
+    if (spec.setpoints or spec.actuator_rates) and not kind.tracks:
+        what = "follow setpoints" if spec.setpoints else "keep to an actuator's rate"
+        raise BadInput(f"learner.name: {config.learner_name} cannot {what}; use epoch or pid")
     try:
         options = parse(kind.Options, config.learner, "learner")
     except BadInput as error:

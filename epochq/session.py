@@ -16,6 +16,7 @@ from epochq.config import ROBOT, Config, read_request
 from epochq.controller.checks import consult
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
+from epochq.controller.limiter import limited
 from epochq.controller.loop import Run
 from epochq.controller.observer import Episode, Observer
 from epochq.controller.plant import Simulation
@@ -50,7 +51,7 @@ class Result:
         """Call it with an observation for the best known action, with no exploration."""
         spec = self._run.spec
         commands = spec.action_values if spec.actuator_ranges else ()
-        return self._run.policy().adapted(commands, self._run.plant.native)
+        return limited(self._run.policy(), spec).adapted(commands, self._run.plant.native)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -3,7 +3,7 @@
 Tables merge key by key, and any other value replaces. The task has three more rules, so that nothing which
 the user meant to replace stays in force:
 
-- Actions, actuators and regions replace the earlier ones whole, unless they come as a `Patch`.
+- Actions, actuators, setpoints and regions replace the earlier ones whole, unless they come as a `Patch`.
 - A key displaces its alternatives: actions and actuator ranges, bins and edges, goal and target.
 - A sensor's new range keeps only the number of its old edges, if they do not fit it.
 """
@@ -15,7 +15,7 @@ from typing import Any
 
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
-from epochq.plants.task_table import REGION_OF, is_disc
+from epochq.plants.task_table import KEY_OF, is_disc
 
 Table = dict[str, Any]
 
@@ -62,7 +62,7 @@ def _kept(base: Table, top: Mapping[str, Any], path: tuple[str, ...]) -> Table:
             return _without(base, "bins", "edges") if top.keys() & {"bins", "edges"} else base
         case ("task", "actions"):
             return base if isinstance(top, Patch) and not _names_a_new_set(base, top) else {}
-        case ("task", "actuators"):
+        case ("task", "actuators" | "setpoints"):
             return base if isinstance(top, Patch) else {}
         case ("task", "goal" | "target" | "start" | "avoid"):
             # Half a disc is no region: it can only be a change to one.
@@ -77,7 +77,7 @@ def _kept_of_task(base: Table, top: Mapping[str, Any]) -> Table:
     elif "actions" in top and isinstance(base.get("actuators"), Mapping):
         base["actuators"] = list(base["actuators"])
     if "reward" in top and top["reward"] != base.get("reward"):
-        base = _without(base, *(region for kind, region in REGION_OF.items() if kind != top["reward"]))
+        base = _without(base, *(key for kind, key in KEY_OF.items() if kind != top["reward"]))
     return base
 
 

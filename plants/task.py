@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Floats, Sensor, Spec
+from epochq.controller.plant import Floats, Sensor, Setpoint, Spec
 from epochq.controller.settings import parse, suggest
 from epochq.plants import rewards
 from epochq.plants.levels import coarse_actions
 from epochq.plants.regions import Box, Readings, Region, region_from
 from epochq.plants.reward_function import RewardFunction, Verdicts
-from epochq.plants.task_table import HUGE, MAX_ACTIONS, REGION_OF, SensorTable, TaskTable
+from epochq.plants.task_table import HUGE, KEY_OF, MAX_ACTIONS, SensorTable, TaskTable
 
-_KINDS = {"survive": (1.0, 1.0), "reach": (-1.0, 0.0), "stay": (0.0, 0.0)}
+_KINDS = {"survive": (1.0, 1.0), "reach": (-1.0, 0.0), "stay": (0.0, 0.0), "track": (0.0, 0.0)}
 """The usual reward for failing, and the most that does not beat carrying on."""
+_TOLERANCE = 0.01  # of a setpoint's range
 _WHOLE_TURN = 0.999  # ±3.14 is meant as ±π
 
 
@@ -45,6 +46,7 @@ class Task:
             for key in ("start", "goal", "target")
         )
         self.judge = self._rule = self._make_rule(folder)
+        rates = [each.rate or math.inf for each in fields.actuators.values()]
         self.spec = Spec(
             actions=len(self.action_names),
             sensors=sensors,
@@ -54,6 +56,9 @@ class Task:
             action_values=self.action_values,
             actuator_names=self.actuators,
             actuator_ranges=self.actuator_ranges,
+            actuator_rates=tuple(rates) if min(rates) < math.inf else (),
+            min_hold_s=fields.min_hold_s,
+            setpoints=_setpoints(fields, sensors),
             judge=self._judge_rows,
         )
 
@@ -89,7 +94,7 @@ class Task:
         if kind not in _KINDS and ".py:" not in kind:
             known = suggest(kind, [*_KINDS, "FILE.py:FUNCTION"])
             raise BadInput(f"task.reward: unknown kind {kind!r:.40}; {known}")
-        for user, key in REGION_OF.items():
+        for user, key in KEY_OF.items():
             given = getattr(self.table, key) is not None
             if kind == user and not given:
                 raise BadInput(f'task.{key}: missing, and reward = "{user}" needs it')
@@ -111,12 +116,12 @@ class Task:
             if not self._target.bounded:
                 raise BadInput("task.target: both ends of each interval must be finite")
             return rewards.stay(safe, failure, self._target)
-        if not (self._avoid or any(map(_can_pass_a_limit, self.sensors))):
+        if kind == "survive" and not (self._avoid or any(map(_can_pass_a_limit, self.sensors))):
             raise BadInput(
                 'task.reward: nothing can end a "survive" episode; '
                 "it needs a sensor with limits that can be passed, or a region in task.avoid"
             )
-        return rewards.survive(safe, failure)
+        return rewards.survive(safe, failure)  # under "track" the loop pays, since it has the setpoints
 
 
 def _can_pass_a_limit(sensor: Sensor) -> bool:
@@ -150,7 +155,31 @@ def _sensor(name: str, table: SensorTable) -> Sensor:
     return Sensor(name, low, high, table.unit, table.bins, table.edges, table.limits, table.wraps)
 
 
+def _setpoints(table: TaskTable, sensors: Sequence[Sensor]) -> tuple[Setpoint, ...]:
+    names, setpoints = [sensor.name for sensor in sensors], []
+    for name, wanted in (table.setpoints or {}).items():
+        if name not in names:
+            raise BadInput(f"task.setpoints.{name:.40}: there is no such sensor; {suggest(name, names)}")
+        sensor, (low, high) = sensors[names.index(name)], wanted.range
+        for key, (least, most) in (
+            ("limits", sensor.limits or (low, high)),
+            ("range", (sensor.low, sensor.high)),
+        ):
+            if low < least or high > most:
+                raise BadInput(
+                    f"task.setpoints.{name}.range: must lie within the sensor's {key}, {least:g} to {most:g}"
+                )
+        tolerance = wanted.tolerance or _TOLERANCE * (high - low)
+        setpoints.append(Setpoint(name, names.index(name), low, high, tolerance))
+    if len(setpoints) > len(table.actuators):
+        raise BadInput(f"task.setpoints: {len(setpoints)} of them need at least as many actuators")
+    return tuple(setpoints)
+
+
 def _declared_actions(table: TaskTable) -> dict[str, tuple[float, ...]]:
+    for name, actuator in table.actuators.items():
+        if actuator.rate:
+            raise BadInput(f"task.actuators.{name}.rate: needs a range too; task.min_hold_s suits a relay")
     if table.actions is None:
         raise BadInput("task.actions: missing; list them, or give each of task.actuators a range")
     if len(table.actions) < 2:

@@ -13,8 +13,8 @@ from epochq.controller.settings import Settings
 MAX_ACTIONS = 256
 HUGE = 1e30
 """Past this a bound means "none", as the largest float32 often does."""
-REGION_OF = {"reach": "goal", "stay": "target"}
-"""The kinds of reward that are about a region, and its key."""
+KEY_OF = {"reach": "goal", "stay": "target", "track": "setpoints"}
+"""The kinds of reward that have to be told what is wanted, and the key that does it."""
 
 
 def _well_named(names: Any) -> Any:
@@ -56,6 +56,7 @@ _NAMED = AfterValidator(_well_named)
 Number = Annotated[float, Field(strict=True)]
 _End = Annotated[float, Field(strict=True, allow_inf_nan=True)]
 Interval = Annotated[tuple[_End, _End], BeforeValidator(_pair), AfterValidator(_rising)]
+_Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)]
 _Values = Annotated[tuple[Number, ...], BeforeValidator(_listed)]
 RegionTable = dict[str, Any]
 
@@ -71,7 +72,14 @@ class SensorTable(Settings):
 
 
 class ActuatorTable(Settings):
-    range: Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_rising)] | None = None
+    range: _Range | None = None
+    rate: Number | None = Field(None, gt=0)
+    """The most that its value may change in a second."""
+
+
+class SetpointTable(Settings):
+    range: _Range
+    tolerance: Number | None = Field(None, gt=0)
 
 
 class DiscTable(Settings):
@@ -88,9 +96,11 @@ class TaskTable(Settings):
     reward: str = "survive"
     goal: RegionTable | None = None
     target: RegionTable | None = None
+    setpoints: Annotated[dict[str, SetpointTable], Field(min_length=1)] | None = None
     avoid: Annotated[tuple[RegionTable, ...], BeforeValidator(_listed)] = Field((), max_length=256)
     start: RegionTable | None = None
     failure_reward: Number | None = None
+    min_hold_s: Number = Field(0.0, ge=0, le=86_400)
     rate_hz: Number = Field(50.0, ge=0.01, le=100_000)
     max_steps: int = Field(10_000, ge=1, strict=True)
     preset: str | None = None

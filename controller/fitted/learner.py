@@ -23,10 +23,10 @@ from epochq.controller.fitted.samples import echo_in, thinned
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.tick import Controller
 from epochq.controller.learner import Frozen, Learner, Outcome
-from epochq.controller.plant import Action, Observation, Spec, actuators_of
+from epochq.controller.plant import Action, Observation, Spec
 from epochq.controller.policy import Arrays, Policy, TablePolicy
 from epochq.controller.settings import Settings
-from epochq.controller.ticks import Ticks, tick_dtype
+from epochq.controller.ticks import Ticks, tick_dtype_of
 
 log = logging.getLogger("epochq")
 
@@ -45,17 +45,20 @@ class FittedOptions(Settings):
 
 
 class FittedLearner(Learner):
-    Options = FittedOptions
+    Options, tracks = FittedOptions, True
 
     def __init__(self, spec: Spec, options: FittedOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
         check_size(spec)
         compile_kernels()
         self._blas, self._beta = ThreadpoolController(), _BETA if options.beta is None else options.beta
-        self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
+        self._samples = self._episode = np.zeros(0, tick_dtype_of(spec))
         self._progress, self._stakes = Progress(beta=self._beta), Stakes()
         self._job: Job[Plan] | None = None
         self._follow(None)
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        self._setpoints = setpoints
 
     def begin(self, observation: Observation) -> Action:
         if self._job:

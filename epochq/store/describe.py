@@ -42,6 +42,9 @@ def describe(config: Config, label: str, plant: Table, learner: Learner, **facts
         action_values=[list(values) for values in spec.action_values],
         actuators=list(actuators_of(spec)),
         actuator_ranges=list(spec.actuator_ranges),
+        actuator_rates=list(spec.actuator_rates),
+        min_hold_s=spec.min_hold_s,
+        setpoints=list(spec.setpoints),
         reward_function=task.reward_function.record if task and task.reward_function else None,
         **facts,
     )

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from epochq.controller.errors import BadInput, StorageFault
 from epochq.controller.observer import Episode
-from epochq.controller.ticks import tick_dtype
 from epochq.store.checkpoint import Checkpoint, Damaged, is_whole
 from epochq.store.episodes import History, unpack
 from epochq.store.files import Identity, drafting, identity, replacing, sync_folder, unless_held
@@ -57,7 +56,7 @@ class RunFolder:
 
     def tick_log(self, manifest: Manifest, history: History) -> TickLog:
         older = old_tick_layouts(manifest, functools.cache(lambda: history.rows(self.archive)))
-        return TickLog(self._ticks, tick_dtype(len(manifest.readings), len(manifest.actuators)), older)
+        return TickLog(self._ticks, manifest.tick_dtype(), older)
 
     @contextlib.contextmanager
     def claimed(self, resume: bool) -> Iterator[Self]:
@@ -235,7 +234,12 @@ class SavedRun:
         self._checkpoint = checkpoint = self.folder.checkpoint(with_learner=False)
         self.manifest, self.layout = checkpoint.manifest, checkpoint.layout
         smooth = self.manifest.actuator_ranges
-        self.policy: Any = checkpoint.policy.adapted(self.manifest.action_values if smooth else ())
+        policy = checkpoint.policy
+        if self.manifest.actuator_rates or self.manifest.min_hold_s:
+            from epochq.controller.limiter import limited  # it is compiled, and so slow to import
+
+            policy = limited(policy, self.manifest.spec())
+        self.policy: Any = policy.adapted(self.manifest.action_values if smooth else ())
         self.tick_log = self.folder.tick_log(self.manifest, checkpoint.history)
 
     @functools.cached_property

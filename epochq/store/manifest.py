@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from epochq.controller.errors import BadInput
-from epochq.controller.plant import Sensor
+from epochq.controller.plant import Sensor, Setpoint, Spec
+from epochq.controller.ticks import tick_dtype
 from epochq.plants.reward_function import RewardRecord
 from epochq.store.settings import WITHHELD
 
@@ -36,7 +38,30 @@ class Manifest(BaseModel, defer_build=True, ser_json_inf_nan="strings"):
     action_values: list[list[float]]
     actuators: list[str]
     actuator_ranges: list[tuple[float, float]]
+    actuator_rates: list[float] = []
+    min_hold_s: float = 0.0
+    setpoints: list[Setpoint] = []
     reward_function: RewardRecord | None = None
+
+    def tick_dtype(self) -> np.dtype[np.void]:
+        return tick_dtype(len(self.readings), len(self.actuators), len(self.setpoints))
+
+    def spec(self) -> Spec:
+        """The plant, but for its rules and its map."""
+        return Spec(
+            actions=self.table["actions"],
+            states=self.table["states"],
+            sensors=self.sensors(),
+            rate_hz=self.rate_hz,
+            max_steps=self.max_steps,
+            action_names=tuple(self.action_names),
+            action_values=tuple(map(tuple, self.action_values)),
+            actuator_names=tuple(self.actuators),
+            actuator_ranges=tuple(self.actuator_ranges),
+            actuator_rates=tuple(self.actuator_rates),
+            min_hold_s=self.min_hold_s,
+            setpoints=tuple(self.setpoints),
+        )
 
     def sensors(self) -> tuple[Sensor, ...]:
         """With their ranges and bins, as far as those are stored."""

@@ -15,7 +15,7 @@ from numpy.lib.recfunctions import rename_fields
 from numpy.typing import NDArray
 
 from epochq.controller.policy import Arrays, TablePolicy
-from epochq.controller.ticks import NO_ACTION, Ticks, tick_dtype
+from epochq.controller.ticks import NO_ACTION, Ticks
 from epochq.store.manifest import FORMAT, Manifest
 from epochq.store.ticklog import Layout
 
@@ -114,7 +114,7 @@ _LEARNER_STEPS = {1: [_dice_become_rng_state, _fitted_learner_is_rebuilt, _discr
 
 def old_tick_layouts(manifest: Manifest, episodes: Callable[[], NDArray[Any]]) -> list[Layout]:
     """Format 1 had no `terminated` and no actuator values. The `episodes` and the manifest give both."""
-    dtype = tick_dtype(len(manifest.readings), len(manifest.actuators))
+    dtype = manifest.tick_dtype()
     kept = ("time", "episode", "step", "action", "applied", "reward", "lateness", "trusted", "readings")
 
     def from_format_1(old: NDArray[Any]) -> Ticks:

@@ -29,7 +29,9 @@ from epochq.store.settings import Change, changes, storable, withheld_keys
 
 log = logging.getLogger("epochq")
 
-_AIM_OF_A_TASK = re.compile(r"task\.(reward|failure_reward|goal|target|avoid|sensors\.\w+\.limits)\b")
+_AIM_OF_A_TASK = re.compile(
+    r"task\.(reward|failure_reward|goal|target|setpoints|min_hold_s|actuators\.\w+\.rate|avoid|sensors\.\w+\.limits)\b"
+)
 _AIM_OF_A_PLANT = re.compile("reward|cost|goal|target")
 """A plant with no task says what is wanted in its own settings, as a grid's `step_cost` does."""
 
