@@ -113,14 +113,15 @@ class RealClock(Clock):
 
     realtime, ticks_per_pause = True, 0
 
-    def __init__(self, rate_hz: float, min_reset_s: float | None = None) -> None:
+    def __init__(self, rate_hz: float, min_reset_s: float | None = None, endless: bool = False) -> None:
         super().__init__(rate_hz)
         self.hang_s = max(1.0, 5 * self.period)
         self._punctuality = Punctuality(self.period)
         self._min_reset_s, self._reset_s = min_reset_s, 0.0
         self._spin = min(self.period * _SPIN_SHARE, _MAX_SPIN_S)
         self._deadline = self._woke = self._last_woke = 0.0
-        self._collecting = False
+        self._endless = endless
+        self._restore_gc: Callable[[], None] | None = None
 
     async def between_episodes(self, sweeps: Sweeps, reset: Reset, first: bool) -> Observation:
         began, learner = perf_counter(), sweeps.learner
@@ -146,8 +147,12 @@ class RealClock(Clock):
         self, observe: Observe, learn: Learn, apply: Apply, record: Record
     ) -> tuple[Observe, Learn, Apply, Record]:
         observed = learned = applied = 0.0
-        self._collecting |= gc.isenabled()
-        gc.disable()
+        if self._endless:
+            gc.freeze()  # garbage cannot wait for ever, but a collection is brief if it skips all that is old
+            self._restore_gc = gc.unfreeze
+        elif gc.isenabled():
+            gc.disable()
+            self._restore_gc = gc.enable
 
         async def observe_on_time() -> Step:
             nonlocal observed
@@ -180,9 +185,9 @@ class RealClock(Clock):
         self.origin, self._punctuality.last = time.time(), ()
 
     def stop(self) -> None:
-        if self._collecting:
-            self._collecting = False
-            gc.enable()
+        if self._restore_gc:
+            self._restore_gc()
+        self._restore_gc = None
 
     def timing(self, ticks: int, unlearned: int, sweeps: Sweeps) -> Timing:
         record, overruns = self._punctuality, dict(self._punctuality.overruns)

@@ -6,16 +6,17 @@ between:  stop the plant -> absorb the ticks -> observers -> plant.reset() || sw
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from epochq.controller.checks import Call, checked_arrays, checked_policy, consult
 from epochq.controller.clock import RealClock, VirtualClock
 from epochq.controller.errors import EpisodeFault, EpochqError, PlantFault, Stopped
 from epochq.controller.learner import Learner, Outcome
-from epochq.controller.observer import Episode, Health, Observer, Phase
+from epochq.controller.observer import Episode, Health, Observer, Phase, Unreachable
 from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.policy import Arrays, Policy
+from epochq.controller.saturation import SaturationWatch
 from epochq.controller.setpoints import DrawnSetpoints, Setpoints
 from epochq.controller.shutdown import Guard, foremost, outcome_of_cut_episode
 from epochq.controller.sweeper import Sweeps
@@ -39,6 +40,8 @@ class Past(NamedTuple):
 class Run:
     """One plant, one learner and their episodes. Its observers see it as a `RunView`."""
 
+    endless = False
+
     def __init__(
         self,
         plant: Plant,
@@ -53,7 +56,8 @@ class Run:
         self.plant, self.learner, self.realtime = plant, learner, realtime
         self.spec = spec = learner.spec
         self.setpoints = (setpoints or DrawnSetpoints(spec)) if spec.setpoints else None
-        self.observers: list[Observer] = []
+        self._saturation = SaturationWatch(spec)
+        self.observers: list[Observer] = [self._saturation] if spec.setpoints else []
         self.episodes = list(past.episodes) if past else []
         self.target = 0
         self.phase: Phase = "opening"
@@ -65,7 +69,9 @@ class Run:
             self.context.rng.bit_generator.state = past.random_state
         if spec.min_hold_s:  # a relay that a stop has just opened must rest too
             min_reset_s = max(min_reset_s or 0.0, spec.min_hold_s)
-        self._clock = RealClock(spec.rate_hz, min_reset_s) if realtime else VirtualClock(spec.rate_hz)
+        self._clock = (
+            RealClock(spec.rate_hz, min_reset_s, self.endless) if realtime else VirtualClock(spec.rate_hz)
+        )
         self._guard: Guard = Guard(plant, lambda: len(self.episodes) + self._ticker.ticks + self.steps)
         self._resetting = Call("reset", spec.reset_timeout_s)
         self._sweeps = Sweeps(learner, self, self.observers)
@@ -84,6 +90,9 @@ class Run:
 
     def health(self) -> Health:
         return Health(self.plant.health, self.learner.health)
+
+    def unreachable(self, now: bool = False) -> list[Unreachable]:
+        return self._saturation.findings(now)
 
     def waiting_for(self) -> str:
         return self.plant.waiting_for
@@ -149,14 +158,17 @@ class Run:
                 what = await self._guard.recover(cause, self._ticker.episode is not None)
                 if not self._ticker.episode:
                     continue
-                log.warning("episode %d ended in a fault: %s", len(self.episodes) + 1, what)
+                self._note_fault(what)
                 outcome = "fault"
             self._end_episode(outcome)
         await self._sweeps.finish()
 
-    def _reset(self) -> Awaitable[Observation]:
+    async def _reset(self) -> Observation:
         self.resumable = False
-        return self._guard.reset(self._resetting)
+        return await self._guard.reset(self._resetting, self.plant.reset)
+
+    def _note_fault(self, what: str) -> None:
+        log.warning("episode %d ended in a fault: %s", len(self.episodes) + 1, what)
 
     def _end_episode(self, outcome: Outcome) -> None:
         episode, self.phase = self._ticker.take(outcome), "resetting"

@@ -8,6 +8,7 @@ from epochq.controller.errors import EpochqError
 from epochq.controller.learner import Outcome
 from epochq.controller.plant import Spec
 from epochq.controller.policy import Arrays, Policy
+from epochq.controller.setpoints import Setpoints
 from epochq.controller.ticks import TickRing
 from epochq.controller.timing import Timing
 
@@ -30,6 +31,22 @@ class Health(NamedTuple):
     learner: Mapping[str, float]
 
 
+class Unreachable(NamedTuple):
+    """A setpoint that an actuator could not reach: with that at its `end`, the reading stayed at `level`."""
+
+    sensor: str
+    setpoint: float
+    level: float
+    actuator: str
+    end: float
+
+    def __str__(self) -> str:
+        return (
+            f"the setpoint {self.sensor} = {self.setpoint:.4g} cannot be reached: with {self.actuator} "
+            f"at its end, {self.end:g}, {self.sensor} levels off at {self.level:.4g}"
+        )
+
+
 class RunView(Protocol):
     """A run, read-only. Any thread may use it, except for `policy` and `learning`."""
 
@@ -38,6 +55,13 @@ class RunView(Protocol):
 
     @property
     def realtime(self) -> bool: ...
+
+    @property
+    def endless(self) -> bool:
+        """It is an operation: it has no `target`, and only a fault starts another episode."""
+
+    @property
+    def setpoints(self) -> Setpoints | None: ...
 
     @property
     def target(self) -> int:
@@ -67,6 +91,9 @@ class RunView(Protocol):
     def timing(self) -> Timing: ...
 
     def health(self) -> Health: ...
+
+    def unreachable(self, now: bool = False) -> list[Unreachable]:
+        """What has been found so far or, with `now`, only what holds at this moment."""
 
     def waiting_for(self) -> str:
         """What holds up the plant's reset, if it says."""

@@ -198,6 +198,13 @@ class Plant(ABC):
     async def reset(self) -> Observation:
         """Bring the plant to a start state and return it. The sweep runs while this is awaited."""
 
+    async def take_over(self) -> Observation:
+        """For `operate`, in place of `reset`, at the start and after an `EpisodeFault`.
+
+        A plant that can go on from wherever it stands should, and raise `PlantFault` from where it cannot.
+        """
+        return await self.reset()
+
     @abstractmethod
     def apply(self, action: Any) -> None:
         """Start an `Action`, without waiting. After `stop` and before `reset`, raise."""

@@ -46,6 +46,9 @@ class Setpoints:
                 values[name] = float(value)  # type: ignore[arg-type]
             self.values = tuple(values.values())
 
+    def by_name(self) -> dict[str, float]:
+        return {each.name: value for each, value in zip(self._spec.setpoints, self.values, strict=True)}
+
     def begin(self, context: Context) -> None:
         """An episode is about to begin."""
 

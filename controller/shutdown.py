@@ -96,10 +96,11 @@ class Guard:
         self.call = None
         return result
 
-    def reset(self, call: Call) -> Awaitable[object]:
+    def reset(self, call: Call, method: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """`method` is the plant's `reset` or `take_over`."""
         self._may_move = True
         self.check()
-        return self.watch(call, self._plant.reset)
+        return self.watch(call, method)
 
     async def stop(self) -> None:
         self.call = _STOP

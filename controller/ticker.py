@@ -12,7 +12,7 @@ from epochq.controller.observer import Episode
 from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.setpoints import Setpoints
 from epochq.controller.shutdown import Guard
-from epochq.controller.ticks import NO_ACTION, TickRing
+from epochq.controller.ticks import LAST_STEP, NO_ACTION, TickRing
 
 _MIN_REWARD = -MAX_REWARD
 
@@ -33,7 +33,7 @@ class Ticker:
         """The one under way."""
         self.ticks = self.unlearned = 0
         self._plant, self._learner, self._clock, self._guard = plant, learner, clock, guard
-        self._check = checker(learner.spec)
+        self.check, self.max_steps = checker(learner.spec), learner.spec.max_steps
         self._setpoints, self._limiter = setpoints, Limiter(learner.spec) if learner.spec.limited else None
         limit_s = hang_s or clock.hang_s
         self._beginning = Call("begin", learner=learner)
@@ -57,11 +57,11 @@ class Ticker:
         record: Any = ring and ring.write
         observe, learn, apply, record = clock.paced(plant.observe, learner.step, plant.apply, record)
         stepping, ticking, simulate, spec = self._stepping, self._ticking, self._simulate, learner.spec
-        states, actions, max_steps, period = spec.states, spec.actions, spec.max_steps, clock.period
+        states, actions, max_steps, period = spec.states, spec.actions, self.max_steps, clock.period
         number, steps, next_pause = context.episodes + 1, 0, clock.ticks_per_pause
         setpoints, limiter = self._setpoints, self._limiter
 
-        observation = self._check(start, 0)
+        observation = self.check(start, 0)
         guard.call = self._beginning
         if setpoints:
             setpoints.begin(context)
@@ -91,7 +91,7 @@ class Ticker:
                 type(observation) is int and observation >= 0 and observation < states
                 and type(reward) is float and reward > _MIN_REWARD and reward < MAX_REWARD
             ):  # fmt: skip
-                observation = self._check(observation, reward)
+                observation = self.check(observation, reward)
             trusted = not step.stale
             guard.call = stepping
             if setpoints:
@@ -120,8 +120,8 @@ class Ticker:
                     late = clock.lateness
                     time = clock.origin + steps * period + late
                     record(
-                        next(ring.slots), time, number, steps, sent, applied, reward, late, trusted,
-                        terminated, observation,
+                        next(ring.slots), time, number, steps & LAST_STEP, sent, applied, reward, late,
+                        trusted, terminated, observation,
                     )  # fmt: skip
                     ring.count += 1
             if sent is NO_ACTION:

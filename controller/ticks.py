@@ -18,6 +18,9 @@ NO_ACTION = -1
 BY_VALUE = -2
 """In place of an action's number, where actuator values were given."""
 
+LAST_STEP = 2**32 - 1
+"""After it a row's `step` starts again from 0. An operation at 1 kHz gets there in 50 days."""
+
 MIN_CAPACITY = 1 << 16
 _MAX_BYTES = 1 << 26
 

@@ -22,6 +22,9 @@ from .drivers.errors import LinkError as LinkError
 from .drivers.link import Link as Link
 from .experiments.comparison import Comparison as Comparison
 from .experiments.comparison import compare as compare
+from .operating import Operation as Operation
+from .operating import operate as operate
+from .operating import operate_async as operate_async
 from .session import Result as Result
 from .store.folder import open_run as open_run
 from .training import train as train

@@ -23,13 +23,14 @@ from epochq.telemetry.options import TelemetryOptions
 ROBOT = "robot"
 """The label of a plant that has a task and no name."""
 DEFAULT_LEARNER = "epoch"
+MOST_STEPS = 10**9
 
 _MAX_BYTES = 1_000_000
 
 
 class LoopOptions(Settings):
     rate_hz: float | None = Field(None, ge=0.001, le=20_000)
-    max_steps: int | None = Field(None, ge=1, le=10**9)
+    max_steps: int | None = Field(None, ge=1, le=MOST_STEPS)
     min_reset_s: float | None = Field(None, ge=0)
     hang_s: float | None = Field(None, gt=0)
 

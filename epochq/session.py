@@ -16,10 +16,11 @@ from epochq.config import ROBOT, Config, read_request
 from epochq.controller.checks import consult
 from epochq.controller.errors import BadInput, Stopped
 from epochq.controller.jit import announcing_compilation
+from epochq.controller.learner import Learner
 from epochq.controller.limiter import limited
-from epochq.controller.loop import Run
+from epochq.controller.loop import Past, Run
 from epochq.controller.observer import Episode, Observer
-from epochq.controller.plant import Simulation
+from epochq.controller.plant import Plant, Simulation
 from epochq.controller.policy import Policy
 from epochq.controller.settings import parse
 from epochq.controller.timing import Timing
@@ -39,10 +40,14 @@ class Result:
 
     def __init__(self, run: Run, out: Path | None) -> None:
         self.episodes: list[Episode] = run.episodes
+        self.endless = run.endless
+        """It was an operation, whose `episodes` are the stretches between its faults."""
         self.timing: Timing = run.timing()
         self.health = {**run.health().plant, **run.health().learner}
         self.diagnosis: str | None = consult(run.learner, "diagnosis")
         """Why it has not learned, if the learner can tell."""
+        self.unreachable = run.unreachable()
+        """The setpoints that an actuator could not reach."""
         self.out = out
         self._run = run
 
@@ -62,6 +67,7 @@ class Result:
             "timing": dataclasses.asdict(self.timing),
             "health": self.health,
             "diagnosis": self.diagnosis,
+            "unreachable": [each._asdict() for each in self.unreachable],
             "out": self.out and str(self.out),
         }
 
@@ -122,16 +128,19 @@ class Session:
         manifest = describe(config, label, plant_settings, learner, started_from=origin.started_from, **facts)
         manifest = origin.restore(learner, manifest)
         past, history = origin.past()
-        self.run = Run(
-            plant,
-            learner.frozen() if flags.frozen else learner,
-            realtime=realtime,
-            min_reset_s=config.loop.min_reset_s,
-            hang_s=config.loop.hang_s,
-            past=past,
+        self.run = self._make_run(
+            plant, learner.frozen() if flags.frozen else learner, config, realtime, past
         )
         if folder:
             self.run.observers.append(Recorder(folder, manifest, history, config.log.max_mb))
+
+    def _make_run(
+        self, plant: Plant, learner: Learner, config: Config, realtime: bool, past: Past | None
+    ) -> Run:
+        loop = config.loop
+        return Run(
+            plant, learner, realtime=realtime, min_reset_s=loop.min_reset_s, hang_s=loop.hang_s, past=past
+        )
 
     def result(self) -> Result:
         return Result(self.run, self.out)

@@ -59,6 +59,12 @@ def stopping_on_signals(
             signal.signal(number, usual)
 
 
+def usual_ending(signalled: Stopped) -> BaseException:
+    """What a program expects that signal to raise."""
+    interrupted = signalled.signal_number == signal.SIGINT
+    return KeyboardInterrupt() if interrupted else SystemExit(signalled.exit_status)
+
+
 def run_until_signal(work: Coroutine[Any, Any, T], *, drives: bool = False) -> T:
     """Run a command's coroutine. A signal cancels it and raises `Stopped`, once its clean-up is done.
 

@@ -1,26 +1,38 @@
 """The few lines that close a run."""
 
+import contextlib
+import json
+import sys
+from collections.abc import Callable
 from statistics import fmean
 
 from epochq.controller.plant import Plant
 from epochq.controller.timing import Timing
 from epochq.plants.grid import Grid
-from epochq.session import Result
+from epochq.session import Result, Session
 
 _MAX_ROWS, _MAX_COLUMNS = 50, 60
 
 
+def run_and_report(make_session: Callable[[], Session], as_json: bool) -> None:
+    """For a command. A run that has begun is reported however it ends."""
+    stdout = sys.stdout
+    # A plant's own prints must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr if as_json else stdout):
+        session = make_session()
+        try:
+            session.execute_blocking()
+        finally:
+            result = session.result()
+            if as_json:
+                print(json.dumps(result.as_json()), file=stdout)
+            elif result.episodes:
+                print(summarize(session.label, session.run.plant, result))
+
+
 def summarize(label: str, plant: Plant, result: Result) -> str:
-    episodes, last = result.episodes, result.episodes[-10:]
-    faults = sum(episode.outcome == "fault" for episode in episodes)
-    steps = sum(episode.steps for episode in episodes)
-    faulty = f", {faults} ended by a fault" if faults else ""
-    lines = [
-        f"\n{label}: {len(episodes):,} episode{'s' * (len(episodes) > 1)}, {steps:,} steps{faulty}",
-        f"last {len(last)}: {fmean(e.steps for e in last):,.1f} steps and "
-        f"reward {fmean(e.reward for e in last):.6g} on average",
-        *(_timing(result.timing) if result.timing.ticks else ()),
-    ]
+    first, *lines = _operation(result) if result.endless else _episodes(result)
+    lines = [f"\n{label}: {first}", *lines, *(_timing(result.timing) if result.timing.ticks else ())]
     if counters := {name.replace("_", " "): value for name, value in result.health.items() if value}:
         lines.append("; ".join(f"{name}: {round(value, 2):,.10g}" for name, value in counters.items()))
     if isinstance(plant, Grid):
@@ -29,9 +41,31 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
         lines.append(plant.verdict(route))
         if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
             lines += ["  " + " ".join(row) for row in rows]
+    lines += map(str, result.unreachable)
     if result.diagnosis:
         lines.append(result.diagnosis)
     return "\n".join([*lines, f"run folder: {result.out}"])
+
+
+def _episodes(result: Result) -> list[str]:
+    episodes, last = result.episodes, result.episodes[-10:]
+    faults = sum(episode.outcome == "fault" for episode in episodes)
+    steps = sum(episode.steps for episode in episodes)
+    faulty = f", {faults} ended by a fault" if faults else ""
+    return [
+        f"{len(episodes):,} episode{'s' * (len(episodes) > 1)}, {steps:,} steps{faulty}",
+        f"last {len(last)}: {fmean(e.steps for e in last):,.1f} steps and "
+        f"reward {fmean(e.reward for e in last):.6g} on average",
+    ]
+
+
+def _operation(result: Result) -> list[str]:
+    ticks, faults = result.timing.ticks, sum(stretch.outcome == "fault" for stretch in result.episodes)
+    reward = sum(stretch.reward for stretch in result.episodes) / max(ticks, 1)
+    return [
+        f"operated for {ticks / result.timing.nominal_hz:,.1f} s, with {faults:,} fault{'s' * (faults != 1)}",
+        f"{ticks:,} ticks, and reward {reward:.3g} a tick on average",
+    ]
 
 
 def _timing(timing: Timing) -> list[str]:

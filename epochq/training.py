@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import signal
 from collections.abc import Iterator, Mapping
 from typing import TypedDict, Unpack
 
 from epochq.controller.errors import Stopped
 from epochq.session import PathLike, Result, Session
+from epochq.signals import usual_ending
 
 
 class TrainOptions(TypedDict, total=False):
@@ -34,7 +34,7 @@ def train(
     so far as its `result`.
     """
     session = Session(plant, episodes=episodes, seed=seed, **options)
-    with _keeping_the_result(session):
+    with keeping_the_result(session):
         session.execute_blocking()
     return session.result()
 
@@ -44,13 +44,13 @@ async def train_async(
 ) -> Result:
     """`train`, on the running event loop. Cancelling it stops the plant."""
     session = await asyncio.to_thread(Session, plant, episodes=episodes, seed=seed, **options)
-    with _keeping_the_result(session):
+    with keeping_the_result(session):
         await session.execute()
     return session.result()
 
 
 @contextlib.contextmanager
-def _keeping_the_result(session: Session) -> Iterator[None]:
+def keeping_the_result(session: Session) -> Iterator[None]:
     """Signals end the program as they usually would, but only after the stop. A stop button just returns."""
     try:
         yield
@@ -58,7 +58,6 @@ def _keeping_the_result(session: Session) -> Iterator[None]:
         if isinstance(error, Stopped):
             if not error.signal_number:
                 return
-            interrupted = error.signal_number == signal.SIGINT
-            error = KeyboardInterrupt() if interrupted else SystemExit(error.exit_status)
+            error = usual_ending(error)
         error.result = session.result()  # type: ignore[attr-defined]
         raise error from error.__cause__

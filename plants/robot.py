@@ -1,6 +1,7 @@
 """A task joined to a real machine behind a link.
 
 Every episode starts the same way, whatever ended the last: handshake, arm, reset, check the start state.
+An operation leaves out the reset, if the rig can do without.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ from epochq.drivers.errors import BadLink, LinkError, Refused
 from epochq.drivers.pacer import Pacer
 from epochq.drivers.protocol import Sample
 from epochq.drivers.timing import SHORTEST_WATCHDOG_S, lag_for
+from epochq.plants import takeover
 from epochq.plants.link_table import Wiring, link_errors, link_table
 from epochq.plants.person import press_enter
 from epochq.plants.task import Task
@@ -42,6 +44,8 @@ class Robot(Plant):
             self.conversation = self.settings.conversation()
         self._pacer: Pacer[Action] | None = None
         self._lag: int | None = None
+        self._boot: int | None = None
+        """The device's boot id when it was last driven."""
         self._action: Action = 0
         self._repeating = self._stop_failed = False
         self._missing_samples = self._watchdog_ms = 0
@@ -71,38 +75,32 @@ class Robot(Plant):
             await self.conversation.hold()  # measuring paused it
 
     async def reset(self) -> Observation:
-        self._end_episode()
-        problem, bad_starts, broken = None, 0, 0
-        with link_errors():
-            while True:
-                await self._reach()
-                try:
-                    await self.conversation.hold()
-                    if self._manual:
-                        reason = f"That is no start state: {problem}. " if problem else ""
-                        request = f"{reason}Put the rig back at its start and press Enter."
-                        self.waiting_for = f"a person. {request}"
-                        await self.conversation.while_held(self._ask(request))
-                    self.waiting_for = ""
-                    await self._measure()
-                    start = await self._arm_and_reset()
-                except (BadLink, Refused):
-                    raise
-                except LinkError as failure:
-                    await self.stop()
-                    problem, broken = None, broken + 1
-                    if broken == _BROKEN_RESETS:
-                        raise PlantFault(f"{broken} resets in a row were cut short: {failure}") from None
-                    log.warning("the reset was cut short, and starts again: %s", failure)
-                    continue
-                readings = self._wiring.readings(start)
-                if not (problem := self.task.start_problem(readings)):
-                    self._begin(start)
-                    return readings
-                await self.stop()
-                bad_starts += 1
-                if bad_starts == _BAD_STARTS and not self._manual:
-                    raise PlantFault(f"{bad_starts} resets in a row ended outside the start state: {problem}")
+        problem, bad_starts = None, 0
+        while True:
+            start = await self._connect_and_arm(reset=True, problem=problem)
+            readings = self._wiring.readings(start)
+            if not (problem := self.task.start_problem(readings)):
+                self._begin(start)
+                return readings
+            await self.stop()
+            bad_starts += 1
+            if bad_starts == _BAD_STARTS and not self._manual:
+                raise PlantFault(f"{bad_starts} resets in a row ended outside the start state: {problem}")
+
+    async def take_over(self) -> Observation:
+        """At the start a reset may make the rig fit. Later nobody need be there, so one may only home it."""
+        first = self._boot is None
+        start = await self._connect_and_arm(reset=False)
+        readings = self._wiring.readings(start)
+        obstacle = takeover.obstacle(self.task, readings)
+        if not (problem := obstacle or self._doubt_of_zero(readings)):
+            self._begin(start)
+            return readings
+        await self.stop()
+        if not first and (obstacle or self._manual):
+            raise PlantFault(f"it cannot go on after the fault: {problem}")
+        log.warning("the rig needs a reset first: %s", problem)
+        return await self.reset()
 
     def apply(self, action: Action) -> None:
         if self._pacer is None:
@@ -165,6 +163,42 @@ class Robot(Plant):
             raise BadInput('link.reset: is "auto", but the device has no reset of its own')
         self._manual = self.settings.reset == "manual" or not welcome.can_reset
 
+    async def _connect_and_arm(self, *, reset: bool, problem: str | None = None) -> Sample:
+        """`problem` is what was wrong with the last start, for the person who resets the rig."""
+        self._end_episode()
+        broken = 0
+        with link_errors():
+            while True:
+                await self._reach()
+                try:
+                    await self.conversation.hold()
+                    if reset and self._manual:
+                        reason = f"That is no start state: {problem}. " if problem else ""
+                        request = f"{reason}Put the rig back at its start and press Enter."
+                        self.waiting_for = f"a person. {request}"
+                        await self.conversation.while_held(self._ask(request))
+                    self.waiting_for = ""
+                    await self._measure()
+                    return await self._arm(reset)
+                except (BadLink, Refused):
+                    raise
+                except LinkError as failure:
+                    await self.stop()
+                    problem, broken = None, broken + 1
+                    if broken == _BROKEN_RESETS:
+                        raise PlantFault(f"{broken} resets in a row were cut short: {failure}") from None
+                    log.warning("the reset was cut short, and starts again: %s", failure)
+
+    def _doubt_of_zero(self, readings: list[float]) -> str | None:
+        """Why the readings may not say where the rig is, on a board that has booted since it last drove."""
+        first = self._boot is None
+        if self.conversation.welcome.boot == self._boot or (first and self._manual):
+            return None
+        if self.settings.reset == "auto":
+            return 'the device may have restarted since its last reset, and link.reset is "auto"'
+        zeroed = takeover.zeroed_sensor(self.task, readings, None if first else self._step.observation)
+        return zeroed and f"{zeroed} reads exactly 0, and may have lost its zero when the device restarted"
+
     async def _reach(self) -> None:
         """Hear from the device, making the link again if need be."""
         conversation, limit_s = self.conversation, self.settings.reconnect_s
@@ -196,12 +230,12 @@ class Robot(Plant):
             why = " (link.watchdog_s)" if self.settings.watchdog_s else why
             log.info("if this host fails, the device's watchdog stops it in %d ms%s", watchdog_ms, why)
 
-    async def _arm_and_reset(self) -> Sample:
+    async def _arm(self, reset: bool) -> Sample:
         conversation = self.conversation
         sample = await conversation.arm()
         self._wire()  # `arm` shook hands again, perhaps with new firmware
         deadline = perf_counter() + self.settings.reset_timeout_s
-        while not self._manual and sample.state != device.RUNNING:
+        while reset and not self._manual and sample.state != device.RUNNING:
             if perf_counter() > deadline:
                 await self.stop()
                 limit = f"{self.settings.reset_timeout_s:g} s (link.reset_timeout_s)"
@@ -223,3 +257,4 @@ class Robot(Plant):
             )
         self._lag, self._pacer = lag, Pacer(self.conversation, start, period_s, round_trip_s, lag)
         self._step, self._repeating = Step(self._wiring.readings(start)), False
+        self._boot = self.conversation.welcome.boot

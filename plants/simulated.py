@@ -25,6 +25,13 @@ class SimulatedPlant(Simulation):
             await asyncio.sleep(self.rig.options.reset_s)
         return await super().reset()
 
+    async def take_over(self) -> Observation:
+        """Its only fault is a suspended process, and it stood still meanwhile."""
+        if not self.context.ticks:
+            return await self.reset()
+        self._live = True
+        return self.physics.read()
+
     def start(self) -> Observation:
         self._dt = 1 / self.spec.rate_hz
         self._advance = lagging(self.physics, len(self.rig.task.actuators), self._dt)

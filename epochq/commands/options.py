@@ -7,6 +7,14 @@ import typer
 
 from epochq.controller.errors import BadInput
 
+PlantArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="PLANT",
+        help="A built-in plant such as maze or cartpole, a map, a .toml config, gym:ID or file.py:Class.",
+        show_default=False,
+    ),
+]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="[default: a new folder under runs/]")]
 SetOption = Annotated[
@@ -16,6 +24,7 @@ SetOption = Annotated[
 LinkOption = Annotated[
     str | None, typer.Option("--link", metavar="LINK", help="serial:PORT or mqtt[s]://HOST:PORT/NAME.")
 ]
+WatchOption = Annotated[bool, typer.Option("--watch", help="Serve a live page on this machine.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
 
 

@@ -1,20 +1,23 @@
 """`epochq run`."""
 
-import contextlib
-import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from epochq.commands.options import JsonOption, LinkOption, OutOption, SetOption, parse_settings
-
-_PLANTS = "A built-in plant such as maze or cartpole, a map, a .toml config, gym:ID or file.py:Class."
+from epochq.commands.options import (
+    JsonOption,
+    LinkOption,
+    OutOption,
+    PlantArgument,
+    SetOption,
+    WatchOption,
+    parse_settings,
+)
 
 
 def run(
-    plant: Annotated[str, typer.Argument(metavar="PLANT", help=_PLANTS, show_default=False)],
+    plant: PlantArgument,
     episodes: Annotated[
         int | None, typer.Option(help="The run's total, resumed or not.  [default: 50]")
     ] = None,
@@ -34,19 +37,17 @@ def run(
     frozen: Annotated[
         bool, typer.Option("--frozen", help="Follow the best known policy; learn nothing.")
     ] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Serve a live page on this machine.")] = False,
+    watch: WatchOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Learn to control a plant."""
     from epochq.progress import Progress
     from epochq.session import Session
     from epochq.store.folder import fresh_folder
-    from epochq.summary import summarize
+    from epochq.summary import run_and_report
 
-    stdout = sys.stdout
-    # A plant's own prints must not spoil the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else stdout):
-        session = Session(
+    run_and_report(
+        lambda: Session(
             plant,
             episodes=episodes,
             seed=seed,
@@ -59,12 +60,6 @@ def run(
             frozen=frozen,
             watch=watch,
             observers=[Progress()],
-        )
-        try:
-            session.execute_blocking()
-        finally:
-            result = session.result()
-            if as_json:
-                print(json.dumps(result.as_json()), file=stdout)
-            elif result.episodes:
-                print(summarize(session.label, session.run.plant, result))
+        ),
+        as_json,
+    )

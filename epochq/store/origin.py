@@ -49,6 +49,8 @@ class Origin:
     """From nothing."""
 
     started_from: str | None = None
+    follower = "--frozen"
+    """What follows the policy without learning, for messages."""
 
     def __init__(self, request: Request, flags: Flags) -> None:
         self._request, self.flags = request, flags
@@ -106,11 +108,13 @@ class _Stored(Origin):
         if not self.flags.frozen:
             return
         if not checked_policy(learner).learned:
-            raise BadInput(f"--frozen needs something learned, and {self._folder.path} has learned nothing")
+            raise BadInput(
+                f"{self.follower} needs something learned, and {self._folder.path} has learned nothing"
+            )
         for difference in self._other_aims(new):
             raise BadInput(
-                f"--frozen would follow the task that {self._folder.path} learned, but {difference}; "
-                "give that task again, or learn the new one with --from and no --frozen"
+                f"{self.follower} would follow the task that {self._folder.path} learned, but {difference}; "
+                "give that task again, or learn the new one with a plain `run --from`"
             )
 
     def _other_aims(self, new: Manifest) -> Iterator[object]:
