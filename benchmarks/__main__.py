@@ -11,7 +11,9 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-NAMES = "discrete continuous tick clock sweep learners links safety telemetry durability commands".split()  # noqa: SIM905
+NAMES = (  # noqa: SIM905
+    "discrete continuous tracking tick clock sweep learners links safety telemetry durability commands"
+).split()
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 
 

@@ -21,6 +21,8 @@ PLANTS = Registry(
         "rover": "epochq.plants.physics.rover:Rover",
         "swingup": "epochq.plants.physics.swingup:SwingUp",
         "rotary": "epochq.plants.physics.rotary:Rotary",
+        "servo": "epochq.plants.physics.servo:Servo",
+        "tank": "epochq.plants.physics.tank:Tank",
     },
     BadInput,
 )

@@ -16,7 +16,7 @@ def emulate(
         str,
         typer.Argument(
             metavar="PLANT",
-            help="cartpole, ballbeam, rover, swingup, rotary, or a .toml config with physics.",
+            help="cartpole, ballbeam, rover, swingup, rotary, servo, tank, or a .toml config with physics.",
         ),
     ],
     link: LinkOption = None,

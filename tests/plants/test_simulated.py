@@ -86,7 +86,7 @@ CONTROLLERS = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if not make(name).spec.setpoints])
 def test_a_good_controller_solves_each_plant_and_no_fixed_action_does(name):
     for seed in range(5):
         plant = make(name, seed)
@@ -111,6 +111,23 @@ def test_the_ball_rolls_at_five_sevenths_of_the_pull():
     physics.state = (0.0, 0.0, 0.15)
     physics.advance([1.0], 0.5)
     assert physics.read()[0] == pytest.approx(5 / 7 * 9.8 * math.sin(0.15) * 0.5**2 / 2)
+
+
+def test_a_load_takes_its_share_of_the_servos_range():
+    physics = make("servo", load=0.15).physics
+    physics.state = (0.0, 0.0)
+    physics.advance([0.5], 1.0)
+    assert physics.state[0] == pytest.approx(10 * (0.5 - 0.3) * (1 - 0.15 * (1 - math.exp(-1 / 0.15))))
+    counts = physics.read()[0] / math.tau * 4096
+    assert counts == pytest.approx(round(physics.state[0] / math.tau * 4096))
+
+
+def test_the_tank_settles_by_torricellis_law_and_can_run_dry():
+    physics = make("tank", load=0.1).physics
+    physics.advance([0.5], 1000)
+    assert physics.read()[0] == pytest.approx((0.4e-4 / 2e-5) ** 2 / (2 * 9.8), abs=5e-4)
+    physics.advance([0.0], 200)
+    assert physics.read() == (0.0,)
 
 
 def test_the_rover_pivots_about_a_still_wheel():
