@@ -1,6 +1,6 @@
 """Who controls the device, and when it may move.
 
-    open -> hold -> (measure -> arm -> drive -> stop, and hold again)... -> leave
+    open -> hold -> check the watchdog -> (measure -> arm -> drive -> stop, and hold again)... -> leave
 
 A device is armed to move for one reset and one episode at a time, under a short watchdog. In between, on a
 link that other hosts can reach, it is *held*: armed but never commanded, so that its outputs stay off and
@@ -9,6 +9,7 @@ nobody else can arm it. Nothing moves then, so that watchdog is long, and outlas
 
 import asyncio
 import contextlib
+import math
 from collections import deque
 from collections.abc import Awaitable
 from time import perf_counter, process_time, thread_time
@@ -16,7 +17,7 @@ from typing import Self
 
 from epochq import eventloop
 from epochq.drivers import device, protocol
-from epochq.drivers.errors import EmergencyStop, LinkError, Refused
+from epochq.drivers.errors import EmergencyStop, LinkError, NoWatchdog, Refused
 from epochq.drivers.link import Link
 from epochq.drivers.protocol import Sample, Welcome
 from epochq.drivers.requester import CONNECT_S, Requester, tries
@@ -31,6 +32,8 @@ _COURTESY_S = 0.5
 _ARM_TRIES = 10
 _FIRST_PROBES, _LATER_PROBES, _MOST_PROBES = 8, 3, 32
 _PROBING_S = 0.02
+_WATCHDOG_SLACK = 1.25
+_SLOWEST_CLOCK = 10  # a simulated board on a busy computer falls behind real time
 _CAUSES = {
     device.BOOTED: "the device rebooted",
     device.STOPPED: "the device was stopped",
@@ -52,6 +55,8 @@ class Conversation(Requester):
         self._armed_by: int | None = None
         """Our host id when we armed the device to move, until it is seen to have stopped."""
         self._stop_request: int | None = None
+        self._checked_boot: int | None = None
+        """The boot id of the device whose watchdog was seen to work."""
         self._holds = False
         self._keeper: asyncio.Task[None] | None = None
 
@@ -117,9 +122,37 @@ class Conversation(Requester):
             self.watchdog_s = fitted_s
         return self._usual_s
 
+    async def check_watchdog(self) -> None:
+        """Arm the device with its outputs off, fall silent, and see it disarm. Once for each of its boots."""
+        await self.stop_polling()
+        if self._checked_boot == self.welcome.boot:
+            return
+        if not self._probes:
+            await self.measure(math.inf)
+        watchdog_s = min(self.watchdog_s, watchdog_for(self._probes, math.inf))
+        await self._claim(watchdog_s, to_move=True)
+        armed, armed_at = await self.hello(), perf_counter()
+        await eventloop.sleep(watchdog_s)
+        while (latest := await self.hello()).state == device.ARMED:  # HELLO does not feed it
+            by_its_clock_s = ((latest.time_us - armed.time_us) & device.WRAP) / 1e6
+            by_ours_s = (perf_counter() - armed_at) / _SLOWEST_CLOCK
+            if max(by_its_clock_s, by_ours_s) > _WATCHDOG_SLACK * watchdog_s:
+                with contextlib.suppress(LinkError):
+                    await self.request(device.STOP)
+                self._armed_by = None  # it was given no command
+                raise NoWatchdog(
+                    f"{self.link}: the device stayed armed past its {watchdog_s * 1000:.0f} ms watchdog, "
+                    "so nothing would stop it if this host failed; fix the watchdog in its firmware"
+                )
+            await eventloop.sleep(watchdog_s / 10)
+        self._armed_by = None
+        if latest.boot != armed.boot:
+            raise LinkError(f"{self.link}: {_CAUSES[device.BOOTED]}")
+        self._checked_boot = latest.boot
+
     async def arm(self) -> Sample:
         """Take control. From now on, a request must reach the device well within each `watchdog_s`."""
-        await self.stop_polling()
+        await self.check_watchdog()
         await self._claim(self.watchdog_s, to_move=True)
         self.require_armed(sample := await self.sample())
         return sample

@@ -19,3 +19,7 @@ class Refused(LinkError):
 
 class EmergencyStop(Refused):
     """The device's emergency stop is latched."""
+
+
+class NoWatchdog(Refused):
+    """The device stays armed when the host falls silent."""

@@ -24,6 +24,10 @@ from epochq.plants.simulated import SimulatedPlant
 from epochq.registry import Registry
 
 _MAX_MAP_BYTES = 16_000_000
+_HARDWARE = {
+    "hardware",
+    "stop_action",
+}  # settings of the Gymnasium adapter, and not of what makes the environment
 _LONGEST_HORIZON = 1e6  # ticks, for a learner that does not discount
 
 LEARNERS = Registry(
@@ -81,7 +85,9 @@ def build_plant(config: Config) -> Built:
     if isinstance(found, Recipe):
         plant = found.make(parse(found.options, config.plant, "plant"))
         return Built(plant, plant.options.model_dump())
-    return Built(_adapted(_called(found, config.name, config.plant), {}), config.plant)
+    declared = {key: config.plant[key] for key in _HARDWARE} if config.plant.keys() >= _HARDWARE else {}
+    its_own = {key: value for key, value in config.plant.items() if key not in declared}
+    return Built(_adapted(_called(found, config.name, its_own), declared), config.plant)
 
 
 def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
@@ -175,6 +181,6 @@ def _adapted(thing: Any, settings: Table) -> Plant:
         raise BadInput(
             f"a plant must be a name, an epochq.Plant or a gymnasium.Env, not {type(thing).__name__}"
         )
-    from epochq.plants.gym import GymOptions, GymPlant
+    from epochq.plants.gym import GymOptions, adapt
 
-    return GymPlant(thing, parse(GymOptions, settings, "plant"))
+    return adapt(thing, parse(GymOptions, settings, "plant"))

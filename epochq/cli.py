@@ -20,6 +20,7 @@ COMMANDS = (
     "doctor",
     "jog",
     "estop",
+    "vectors",
     "monitor",
     "plot",
     "export",

@@ -28,13 +28,13 @@ class Emulator:
         *,
         faults: Faults = NO_FAULTS,
         seed: int = 0,
-        manual: bool = False,
+        reset: str | None = None,
     ) -> None:
         if rig.physics is None:
             raise BadInput(
                 "there is nothing to emulate: name a built-in continuous plant, or set plant.physics"
             )
-        self._rig, self._physics, self._manual = rig, rig.physics, manual
+        self._rig, self._physics, self._kind_of_reset = rig, rig.physics, reset or "auto"
         self._rng = np.random.default_rng(seed)
         self._let_go()
         # After a longer gap nobody was reading, and catching up on all of it would delay the reply.
@@ -52,7 +52,7 @@ class Emulator:
             read=self._read,
             drive=self._drive,
             safe=self._safe,
-            reset=None if self._manual else self._reset,
+            reset=self._reset if self._kind_of_reset == "auto" else None,
         )
 
     def _put_back(self) -> None:
@@ -66,7 +66,7 @@ class Emulator:
         return done
 
     def _read(self) -> Sequence[float]:
-        if self._left_alone and self.stand_in.device.state == ARMED:
+        if self._left_alone and self._kind_of_reset != "none" and self.stand_in.device.state == ARMED:
             self._left_alone = False
             self._put_back()  # as the person would have, before a manual reset
         self._catch_up()

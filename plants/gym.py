@@ -1,18 +1,30 @@
 """A Gymnasium environment as a plant."""
 
+import contextlib
+import copy
 import itertools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from epochq.controller.errors import BadInput
-from epochq.controller.plant import MAX_ACTUATORS, Action, Codec, Observation, Sensor, Simulation, Spec, Step
+from epochq.controller.errors import BadInput, PlantFault
+from epochq.controller.plant import (
+    MAX_ACTUATORS,
+    Action,
+    Codec,
+    Observation,
+    Plant,
+    Sensor,
+    Simulation,
+    Spec,
+    Step,
+)
 from epochq.controller.settings import Settings
 from epochq.plants.levels import coarse_actions
 from epochq.plants.task_table import HUGE
@@ -27,6 +39,17 @@ class GymOptions(Settings):
     """Bins for every continuous reading, or for each one."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to `gymnasium.make`."""
+    hardware: bool = False
+    stop_action: Any = None
+    """In the environment's own terms."""
+
+    @model_validator(mode="after")
+    def _stoppable(self) -> Self:
+        if self.hardware and self.stop_action is None:
+            raise ValueError("hardware = true needs a stop_action, the action that stops the machine")
+        if self.stop_action is not None and not self.hardware:
+            raise ValueError("stop_action is only for an environment that has hardware = true")
+        return self
 
 
 class GymPlant(Simulation):
@@ -54,15 +77,15 @@ class GymPlant(Simulation):
             actuator_ranges=ranges,
         )
 
-    @classmethod
-    def make(cls, name: str, options: GymOptions, max_steps: int | None = None) -> "GymPlant":
+    @staticmethod
+    def make(name: str, options: GymOptions, max_steps: int | None = None) -> "GymPlant | GymRobot":
         try:
             # The error for a retired version says all that the warning before it does.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 env = gymnasium.make(name, max_episode_steps=max_steps, **options.kwargs)
         except (gymnasium.error.Error, ImportError, TypeError, KeyError, ValueError) as error:
             raise BadInput(f"gym:{name}: {error}") from error
-        return cls(env, options, owned=True)
+        return adapt(env, options, owned=True)
 
     def decode(self, action: Action) -> Any:
         if isinstance(action, tuple):
@@ -82,6 +105,71 @@ class GymPlant(Simulation):
     async def close(self) -> None:
         if self._owned:
             self._env.close()
+
+
+class GymRobot(Plant):
+    """An environment that moves a machine. Its `step` acts at once, and may then wait out the period."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], adapter: GymPlant) -> None:
+        self._env, self._adapter = env, adapter
+        self.spec, self.native, self.options = adapter.spec, adapter.native, adapter.options
+        self._stop_action = _action_in(env.action_space, adapter.options.stop_action)
+        self._live = self._may_move = False
+
+    async def reset(self) -> Observation:
+        self._adapter.context, self._may_move = self.context, True
+        observation = self._adapter.start()
+        self._live = True
+        return observation
+
+    def apply(self, action: Action) -> None:
+        if not self._live:
+            raise PlantFault("the plant was stepped after its episode ended; reset it first")
+        self._step = self._adapter.step(action)
+        if self._step.terminated or self._step.truncated:
+            self._halt()  # the loop hears of the end only a period from now
+
+    async def observe(self) -> Step:
+        return self._step
+
+    async def stop(self) -> None:
+        self._halt()
+
+    async def close(self) -> None:
+        await self._adapter.close()
+
+    def _halt(self) -> None:
+        self._live = False
+        if not self._may_move:
+            return
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a step past the end
+            # rtgym drops the step that ends its episode, refuses the next, and leaves the last in force.
+            try:
+                if self._send_stop():
+                    self._send_stop()
+            except Exception:
+                self._env.reset()
+                self._send_stop()
+        self._may_move = False
+
+    def _send_stop(self) -> bool:
+        """Say whether the episode is over."""
+        _, _, terminated, truncated, _ = self._env.step(copy.copy(self._stop_action))
+        return terminated or truncated
+
+
+def adapt(env: gymnasium.Env[Any, Any], options: GymOptions, *, owned: bool = False) -> GymPlant | GymRobot:
+    plant = GymPlant(env, options, owned=owned)
+    return GymRobot(env, plant) if options.hardware else plant
+
+
+def _action_in(space: spaces.Space[Any], given: Any) -> Any:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        exact = np.array(given, float).reshape(space.shape or ())
+        action = int(exact) if isinstance(space, spaces.Discrete) else exact.astype(space.dtype)
+        if np.allclose(action, exact) and space.contains(action):
+            return action
+    raise BadInput(f"plant.stop_action: {given!r:.60} is not an action of {space}")
 
 
 def _is_continuous(action: Any) -> bool:

@@ -24,13 +24,16 @@ _LARGEST_FLOAT = 3.4e38
 class LinkTable(Settings):
     url: str
     baud: int = Field(DEFAULT_BAUD, ge=2400, le=12_000_000)
-    reset: Literal["auto", "manual"] | None = None
+    reset: Literal["auto", "manual", "none"] | None = None
     """Left out: automatic if the device has a reset of its own."""
     watchdog_s: float | None = Field(None, ge=0.01, le=LONGEST_WATCHDOG_S)
     """Left out: fitted to the link."""
     reset_timeout_s: float = Field(30.0, gt=0)
     connect_s: float = Field(CONNECT_S, ge=0.1, le=50)
     reconnect_s: float = Field(20.0, ge=0)
+
+    def reset_for(self, welcome: Welcome) -> str:
+        return self.reset or ("auto" if welcome.can_reset else "manual")
 
     def conversation(self) -> Conversation:
         return Conversation(make_link(self.url, self.baud), self.watchdog_s, self.connect_s)

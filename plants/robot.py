@@ -30,6 +30,7 @@ log = logging.getLogger("epochq")
 _BAD_STARTS = 3
 _BROKEN_RESETS = 5
 _RESET_POLL_S = 0.005
+_SETTLE_POLL_S = 0.1
 
 
 class Robot(Plant):
@@ -72,19 +73,23 @@ class Robot(Plant):
             self._wire()
             await self.conversation.hold()
             await self._measure()
-            await self.conversation.hold()  # measuring paused it
+            await self.conversation.check_watchdog()
+            await self.conversation.hold()  # those two let go of it
 
     async def reset(self) -> Observation:
-        problem, bad_starts = None, 0
+        problem, bad_starts, began = None, 0, perf_counter()
         while True:
             start = await self._connect_and_arm(reset=True, problem=problem)
             readings = self._wiring.readings(start)
-            if not (problem := self.task.start_problem(readings)):
+            check = self.task.hazard if self._reset == "none" else self.task.start_problem
+            if not (problem := check(readings)):
                 self._begin(start)
                 return readings
             await self.stop()
             bad_starts += 1
-            if bad_starts == _BAD_STARTS and not self._manual:
+            if self._reset == "none":
+                await self._let_settle(problem, bad_starts == 1, began)
+            elif self._reset == "auto" and bad_starts == _BAD_STARTS:
                 raise PlantFault(f"{bad_starts} resets in a row ended outside the start state: {problem}")
 
     async def take_over(self) -> Observation:
@@ -97,7 +102,7 @@ class Robot(Plant):
             self._begin(start)
             return readings
         await self.stop()
-        if not first and (obstacle or self._manual):
+        if not first and (obstacle or self._reset != "auto"):
             raise PlantFault(f"it cannot go on after the fault: {problem}")
         log.warning("the rig needs a reset first: %s", problem)
         return await self.reset()
@@ -161,7 +166,16 @@ class Robot(Plant):
         self._commands = [self._wiring.command(values) for values in self.task.action_values]
         if self.settings.reset == "auto" and not welcome.can_reset:
             raise BadInput('link.reset: is "auto", but the device has no reset of its own')
-        self._manual = self.settings.reset == "manual" or not welcome.can_reset
+        self._reset = self.settings.reset_for(welcome)
+
+    async def _let_settle(self, problem: str, first: bool, began: float) -> None:
+        """A rig that nobody puts back has to drift within its limits by itself."""
+        if perf_counter() - began > (limit_s := self.settings.reset_timeout_s):
+            raise PlantFault(f"after {limit_s:g} s at rest (link.reset_timeout_s), {problem}")
+        if first:
+            log.info("waiting with the outputs off, because %s", problem)
+        self.waiting_for = f"the rig to come back within its limits: {problem}."
+        await eventloop.sleep(_SETTLE_POLL_S)
 
     async def _connect_and_arm(self, *, reset: bool, problem: str | None = None) -> Sample:
         """`problem` is what was wrong with the last start, for the person who resets the rig."""
@@ -172,7 +186,7 @@ class Robot(Plant):
                 await self._reach()
                 try:
                     await self.conversation.hold()
-                    if reset and self._manual:
+                    if reset and self._reset == "manual":
                         reason = f"That is no start state: {problem}. " if problem else ""
                         request = f"{reason}Put the rig back at its start and press Enter."
                         self.waiting_for = f"a person. {request}"
@@ -192,7 +206,7 @@ class Robot(Plant):
     def _doubt_of_zero(self, readings: list[float]) -> str | None:
         """Why the readings may not say where the rig is, on a board that has booted since it last drove."""
         first = self._boot is None
-        if self.conversation.welcome.boot == self._boot or (first and self._manual):
+        if self.conversation.welcome.boot == self._boot or (first and self._reset != "auto"):
             return None
         if self.settings.reset == "auto":
             return 'the device may have restarted since its last reset, and link.reset is "auto"'
@@ -235,7 +249,7 @@ class Robot(Plant):
         sample = await conversation.arm()
         self._wire()  # `arm` shook hands again, perhaps with new firmware
         deadline = perf_counter() + self.settings.reset_timeout_s
-        while reset and not self._manual and sample.state != device.RUNNING:
+        while reset and self._reset == "auto" and sample.state != device.RUNNING:
             if perf_counter() > deadline:
                 await self.stop()
                 limit = f"{self.settings.reset_timeout_s:g} s (link.reset_timeout_s)"

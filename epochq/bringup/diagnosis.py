@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from epochq.bringup.measure import Measurement, finite, measure
 from epochq.bringup.ports import latency_note
 from epochq.drivers import device
-from epochq.drivers.errors import LinkError
+from epochq.drivers.conversation import Conversation
+from epochq.drivers.errors import LinkError, NoWatchdog
 from epochq.drivers.mqtt_link import MqttLink
 from epochq.drivers.serial_link import SerialLink
 from epochq.drivers.timing import lag_for
@@ -27,6 +28,10 @@ class Diagnosis:
     """Each one's reading, or None if it has failed."""
     actuators: tuple[str, ...]
     resets_itself: bool
+    reset: str
+    """The kind that a run would use."""
+    watchdog_works: bool | None = None
+    """None if it could not be tried."""
     measured: Measurement | None = None
     problems: list[str] = field(default_factory=list)
     """What would stop a run."""
@@ -39,16 +44,21 @@ def report(found: Diagnosis) -> str:
         ("link", found.link),
         ("sensors", ", ".join(readings)),
         ("actuators", ", ".join(found.actuators)),
-        ("reset", "automatic" if found.resets_itself else "manual"),
+        ("reset", "automatic" if found.reset == "auto" else found.reset),
     ]
     if measured := found.measured:
         trip = "{p50:.2f} ms median, {p99:.2f} ms p99, {max:.2f} ms at worst".format(**measured.round_trip_ms)
         late = f" (at that rate, actions are {measured.lag_ticks} tick(s) late)" if measured.lag_ticks else ""
+        watchdog = {
+            True: f"works, and stops the device {measured.watchdog_ms:,} ms after the host fails",
+            False: "does not work",
+            None: "not tried",
+        }
         rows += [
             ("round trip", trip),
             ("loss", f"{measured.loss:.1%} of {measured.requests:,} requests, {measured.damaged:,} damaged"),
             ("rate", f"holds up to {measured.rate_hz:g} Hz{late}" if measured.rate_hz else "holds none"),
-            ("watchdog", f"stops the device {measured.watchdog_ms:,} ms after the host fails"),
+            ("watchdog", watchdog[found.watchdog_works]),
         ]
     rows += [("note", note) for note in found.notes]
     return "\n".join(f"{label:<11} {text}" for label, text in rows)
@@ -60,7 +70,7 @@ async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagn
         wiring = task and Wiring(task, welcome)
         sample = await conversation.sample()
         shown = dict(zip(welcome.sensors, map(finite, sample.readings), strict=True))
-        found = Diagnosis(str(link), shown, welcome.actuators, welcome.can_reset)
+        found = Diagnosis(str(link), shown, welcome.actuators, welcome.can_reset, table.reset_for(welcome))
         if welcome.state == device.BUSY:
             found.problems.append("another controller has armed the device, so its link was not loaded")
             return found
@@ -69,6 +79,8 @@ async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagn
             await conversation.request(device.STOP)  # which changes nothing on a device that is not ours
         except LinkError:
             found.problems.append("the device does not acknowledge STOP")
+        if welcome.state != device.LATCHED and not found.problems:
+            await _check_watchdog(found, conversation)
 
     if welcome.state == device.LATCHED:
         found.problems.append(f"the emergency stop is latched; `epochq estop --release --link {found.link}`")
@@ -86,13 +98,22 @@ async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagn
     return found
 
 
+async def _check_watchdog(found: Diagnosis, conversation: Conversation) -> None:
+    try:
+        await conversation.check_watchdog()
+        found.watchdog_works = True
+    except LinkError as failure:
+        found.watchdog_works = False if isinstance(failure, NoWatchdog) else None
+        found.problems.append(str(failure).removeprefix(f"{found.link}: "))
+
+
 def _check_task(found: Diagnosis, measured: Measurement, task: Task, readings: list[float]) -> None:
     wanted = f"the task's {task.rate_hz:g} Hz"
     if measured.rate_hz < task.rate_hz:
         found.problems.append(f"the link cannot hold {wanted}; lower loop.rate_hz, or speed the link up")
     elif lag := lag_for(measured.round_trip_ms["p50"] / 1000, 1 / task.rate_hz):
         found.notes.append(f"at {wanted}, actions are {lag} tick(s) late; the learner allows for that")
-    if found.resets_itself:
+    if found.reset != "manual":
         if hazard := task.hazard(readings):
             found.notes.append(f"{hazard}; unless the reset cures that, check the limits and the units")
     elif problem := task.start_problem(readings):

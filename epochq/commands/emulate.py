@@ -56,5 +56,5 @@ def emulate(
 
     with link_errors():
         end = make_link(table.url, table.baud, as_device=True)
-        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, manual=table.reset == "manual")
+        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, reset=table.reset)
         run_until_signal(emulator.stand_in.serve())

@@ -45,6 +45,8 @@ def simulated_plant(config: Config) -> Simulation:
     rule = "a comparison is simulated only, since parallel trials must never drive one robot"
     if config.link:
         raise BadInput(f"link: {rule}")
+    if config.plant.get("hardware") is True:  # before it is made, which may connect to the robot
+        raise BadInput(f"plant.hardware: {rule}")
     plant = make_plant(config)
     if not isinstance(plant, Simulation):
         raise BadInput(f"{config.name}: is not an epochq.Simulation, so it may be hardware; {rule}")

@@ -6,7 +6,7 @@ import sys
 sys.path.insert(0, sys.argv[1] + "/drivers")
 import device
 
-with open(sys.argv[1] + "/tests/drivers/vectors.json") as file:  # noqa: PTH123
+with open(sys.argv[1] + "/drivers/vectors.json") as file:  # noqa: PTH123
     vectors = json.load(file)
 
 for example in vectors["frames"]:

@@ -182,10 +182,11 @@ async def test_a_second_controller_cannot_take_over_but_can_press_the_emergency_
 @in_event_loop
 async def test_a_hold_is_never_mistaken_for_an_arming_whose_stop_was_lost(mqtt):
     async with Stand(mqtt.url) as stand, mqtt.conversation() as conversation:
+        await conversation.check_watchdog()
         await conversation.hold()
-        lost = stand.lose(device.STOP, 2)
+        turn, lost = (await conversation.hello()).turn, stand.lose(device.STOP, 2)
         await conversation.arm()
-        assert (len(lost), conversation.welcome.turn) == (2, 2)
+        assert (len(lost), conversation.welcome.turn) == (2, turn + 1)
 
 
 @in_event_loop

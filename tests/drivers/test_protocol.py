@@ -13,7 +13,7 @@ from epochq.drivers.errors import BadLink
 from epochq.drivers.timing import lag_for
 from tests.parts import ROOT, require
 
-VECTORS = json.loads((ROOT / "tests/drivers/vectors.json").read_text())
+VECTORS = json.loads((ROOT / "drivers/vectors.json").read_text())
 messages = st.binary(min_size=7, max_size=device.MAX_FRAME - 5)
 
 

@@ -7,7 +7,11 @@ import pytest
 from gymnasium import spaces
 
 import epochq
-from epochq.plants.gym import GymOptions, GymPlant
+from epochq import BadInput
+from epochq.catalog import make_plant
+from epochq.config import load_config
+from epochq.experiments.trial import simulated_plant
+from epochq.plants.gym import GymOptions, GymPlant, GymRobot
 from tests.epochq.store.keep_runs import HERE, frozen_episodes
 
 
@@ -106,3 +110,49 @@ def test_a_box_run_that_learned_on_levels_keeps_to_them(tmp_path):
     out = shutil.copytree(stored, tmp_path / "run")
     assert len(epochq.train("gym:Pendulum-v1", 5, out=out, resume=True).episodes) == 5
     assert set(epochq.open_run(out).ticks()["command"].ravel()) <= {-2, 0, 2}
+
+
+class Wheel(gymnasium.Env):
+    """As in rtgym, the step that ends an episode is not applied, and none is taken after it."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, fails_at=None):
+        self.sent, self._fails_at = [], fails_at
+
+    def reset(self, *, seed=None, options=None):
+        self._steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self._steps += 1
+        if self._steps > 4 or self._steps == self._fails_at:
+            raise RuntimeError("no more steps")
+        if self._steps < 4:
+            self.sent.append(action.item())
+        return action, 0.0, self._steps == 4, False, {}
+
+
+HARDWARE = {"plant.hardware": True, "plant.stop_action": [0.25], "learner.name": "q", "loop.min_reset_s": 0}
+
+
+def test_an_environment_declared_as_hardware_keeps_real_time_and_is_stopped_however_an_episode_ends():
+    result = epochq.train(wheel := Wheel(), episodes=2, settings=HARDWARE)
+    assert result.timing.clock == "real" and [sent == 0.25 for sent in wheel.sent] == [0, 0, 0, 1] * 2
+    epochq.train(wheel := Wheel(), episodes=1, settings=HARDWARE | {"loop.max_steps": 1})
+    assert [sent == 0.25 for sent in wheel.sent] == [0, 1]
+    epochq.train(wheel := Wheel(), episodes=1, settings=HARDWARE | {"loop.max_steps": 3})
+    assert [sent == 0.25 for sent in wheel.sent] == [0, 0, 0, 1]
+    with pytest.raises(epochq.PlantFault, match="no more steps"):
+        epochq.train(wheel := Wheel(fails_at=2), episodes=1, settings=HARDWARE)
+    assert [sent == 0.25 for sent in wheel.sent] == [0, 1]
+
+
+def test_hardware_needs_a_stop_action_that_fits_and_is_never_compared():
+    for stop_action in (None, [2.0], [0, 0], "off"):
+        with pytest.raises(BadInput, match="stop_action"):
+            epochq.train(wheel := Wheel(), settings=HARDWARE | {"plant.stop_action": stop_action})
+        assert not wheel.sent
+    assert isinstance(make_plant(load_config(f"{__file__}:Wheel", HARDWARE)), GymRobot)
+    with pytest.raises(BadInput, match="simulated only"):
+        simulated_plant(load_config(f"{__file__}:Wheel", HARDWARE))

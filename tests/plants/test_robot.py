@@ -401,3 +401,19 @@ async def test_any_value_within_an_actuators_range_is_sent_and_reported(link):
         await robot.stop()
         await robot.close()
     assert stand.driven == [0.375, -1.0, -0.25]
+
+
+@in_event_loop
+async def test_with_no_reset_an_episode_starts_from_wherever_the_rig_is_once_it_is_within_its_limits(url):
+    async with Stand(url) as stand:
+        stand.level = 2.0
+        run = make_run(url, reset="none", steps=3)
+        task = asyncio.create_task(run.until(2))
+        await until(lambda: "level" in run.plant.waiting_for)
+        assert not stand.driven
+        stand.level = 0.5  # which is no start state
+        await task
+        assert outcomes(run) == ["truncated"] * 2 and stand.resets == 0
+        stand.level = 2.0
+        with pytest.raises(PlantFault, match=r"after 0\.05 s at rest .*level"):
+            await make_run(url, reset="none", reset_timeout_s=0.05).until(1)

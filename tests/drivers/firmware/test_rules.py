@@ -8,22 +8,28 @@ import subprocess
 
 import pytest
 
+from epochq.commands.vectors import vectors
+from epochq.controller.errors import BadInput, PlantFault
 from epochq.drivers import device, protocol
 from tests.arduino import LIBRARIES, SOURCES, run_tool
 from tests.parts import ROOT
 
-VECTORS = json.loads((ROOT / "tests/drivers/vectors.json").read_text())
+VECTORS = json.loads((ROOT / "drivers/vectors.json").read_text())
 BOOT = VECTORS["device"]["boot"]
 
 
 @pytest.fixture(scope="module")
-def converse(tmp_path_factory):
+def program(tmp_path_factory):
     program = tmp_path_factory.mktemp("desktop") / "desktop"
     checks = ("-Wall", "-Wextra", "-Werror", "-fsanitize=undefined,bounds-strict", "-fno-sanitize-recover")
     run_tool(
         "g++", "-std=c++11", *checks, f"-I{LIBRARIES}/Epochq/src", SOURCES / "desktop.cpp", "-o", program
     )
+    return program
 
+
+@pytest.fixture(scope="module")
+def converse(program):
     def converse(rows, names="x,v;u", boot=BOOT):
         """(time, button, bytes in) -> (state, output, bytes out), for each row."""
         script = "".join(f"{now} {button:d} {data.hex()}\n" for now, button, data in rows)
@@ -34,11 +40,20 @@ def converse(tmp_path_factory):
     return converse
 
 
-def test_it_agrees_with_the_vectors(converse):
-    rows = VECTORS["conversation"]
-    assert converse(
-        [(row["time_us"], row.get("button", False), bytes.fromhex(row["send"])) for row in rows]
-    ) == [(getattr(device, row["state"]), row["drive"], bytes.fromhex(row["reply"])) for row in rows]
+def test_it_agrees_with_the_vectors(program, capsys):
+    vectors([str(program), "x,v;u", str(BOOT)])
+    assert f"all {len(VECTORS['conversation'])} rows" in capsys.readouterr().out
+
+
+def test_the_vectors_command_names_the_first_row_that_a_device_gets_wrong(program, capsys):
+    vectors()
+    assert json.loads(capsys.readouterr().out) == VECTORS
+    with pytest.raises(PlantFault, match=r"at 1 ms \(HELLO\): expected"):
+        vectors([str(program), "x,v;u", "1"])
+    with pytest.raises(PlantFault, match="got nothing"):
+        vectors(["true"])
+    with pytest.raises(BadInput, match="cannot run"):
+        vectors([f"{program}-missing"])
 
 
 class Twin:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import epochq
 from epochq.bringup import ports
 from epochq.commands.doctor import doctor
 from epochq.commands.jog import jog
@@ -112,7 +113,24 @@ def test_doctor_passes_a_sound_link_and_moves_nothing(cart, url, capsys):
         doctor("cartpole", url, seconds=0.1, settings=["loop.rate_hz=2"])
     text = capsys.readouterr().out
     assert "angle = 0.0625" in text and "loss        0.0% of" in text and "holds" in text
-    assert not cart.driven and (cart.device.state, cart.device.cause) == (device.SAFE, device.BOOTED)
+    assert "watchdog    works" in text
+    assert not cart.driven and (cart.device.state, cart.device.cause) == (device.SAFE, device.WATCHDOG)
+
+
+@pytest.mark.parametrize("clock", ["runs", "stands still"])
+def test_a_device_with_no_watchdog_is_refused_before_anything_moves(cart, url, examine, clock):
+    if clock == "runs":
+        cart.device._guard = lambda: cart.device._clock() & device.WRAP
+    else:
+        cart.device._clock = lambda: 7
+    with cart.serving(url):
+        with pytest.raises(PlantFault, match="stayed armed past its"):
+            epochq.train("cartpole", link=url, settings={"learner.name": "q"})
+        if clock == "runs":
+            with pytest.raises(PlantFault, match="stayed armed"):
+                jog("cartpole", url)
+            assert examine(url)["watchdog_works"] is False
+    assert not cart.driven
 
 
 def test_doctor_does_not_take_a_slow_link_for_a_lossy_one(cart, url, examine):
