@@ -43,7 +43,7 @@ class Unreachable(NamedTuple):
     def __str__(self) -> str:
         return (
             f"the setpoint {self.sensor} = {self.setpoint:.4g} cannot be reached: with {self.actuator} "
-            f"at its end, {self.end:g}, {self.sensor} levels off at {self.level:.4g}"
+            f"at its limit of {self.end:g}, the reading levels off at {self.level:.4g}"
         )
 
 

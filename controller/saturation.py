@@ -19,9 +19,10 @@ log = logging.getLogger("epochq")
 _LOOK_S = 0.5
 _NEAR_END, _AT_END = 0.1, 0.02  # of the actuator's range: on every tick, and on average
 _FEWEST_TICKS = 40
-_PATIENCE_TICKS, _PATIENCE_EPISODES = 100, 0.1  # for a reading that never moved, as in a dead time
-_LEVELLED = 0.1  # the last quarter's drift, as a share of the whole move: 2.5 time constants of a lag
-_MARGIN = 3  # on the noise, and on the way that a lag has yet to go
+_PATIENCE_TICKS, _PATIENCE_EPISODES = 100, 0.1  # for a reading that has come no nearer, as in a dead time
+_LEVELLED = 0.15  # the later half's drift, as a share of the whole move: some three time constants of a lag
+_STILL = 0.1  # that drift, as a share of the tolerance
+_SIGMAS = 3
 _MOST_KEPT = 1024
 
 
@@ -30,6 +31,7 @@ class Stretch:
 
     def __init__(self) -> None:
         self.ticks, self._stride, self.rows = 0, 1, np.empty((0, 2))
+        self.reported = False
 
     def extend(self, rows: Floats) -> None:
         self.rows = np.concatenate([self.rows, rows[-self.ticks % self._stride :: self._stride]])
@@ -56,7 +58,8 @@ class _Pair:
         self._patience = max(_PATIENCE_TICKS, _PATIENCE_EPISODES * spec.max_steps)
         self._stretch, self._case, self._held = Stretch(), (0, 0, 0), 0
 
-    def take(self, ticks: Ticks) -> None:
+    def take(self, ticks: Ticks) -> list[Unreachable]:
+        """Returns the first finding of each stretch."""
         wanted, command = ticks["setpoints"][:, self._place], ticks["command"][:, self._actuator]
         error = ticks["readings"][:, self._setpoint.sensor] - wanted
         if self._period < math.inf:
@@ -68,6 +71,7 @@ class _Pair:
         cases = np.column_stack([ticks["episode"], end, side]) * (end * side != 0)[:, None]
         changes = np.flatnonzero(np.diff(np.column_stack([cases, wanted]), axis=0).any(axis=1)) + 1
         rows = np.column_stack([wanted + error, command])
+        news = []
         for first, last in zip([0, *changes], [*changes, len(ticks)], strict=True):
             if (case := tuple(cases[first])) != self._case:
                 self._stretch, self._case, self.now = Stretch(), case, None
@@ -75,9 +79,11 @@ class _Pair:
                 self._stretch.extend(rows[first:last])
                 self.now = self._verdict(float(wanted[first]), self._ends[int(end[first] > 0)])
                 if self.now:
-                    self.found, self._held = self.now, 0
+                    news += [self.now] * (not self._stretch.reported)
+                    self.found, self._held, self._stretch.reported = self.now, 0, True
             elif self.found:
                 self._disprove(self.found, wanted[first], int(np.count_nonzero(side[first:last] == 0)))
+        return news
 
     def _disprove(self, found: Unreachable, wanted: float, ticks_held: int) -> None:
         """As when a load has gone, or a poor early policy has been replaced."""
@@ -89,14 +95,16 @@ class _Pair:
         stretch, tolerance = self._stretch, self._setpoint.tolerance
         if stretch.ticks < self._fewest:
             return None
-        *_, earlier, late = np.array_split(stretch.rows, 4)
-        level, command = late.mean(axis=0).tolist()
-        moved, drift = abs(level - stretch.rows[0, 0]), abs(level - earlier[:, 0].mean())
-        noise = _MARGIN * np.diff(late[:, 0]).std() / math.sqrt(len(late))
-        settled = moved > tolerance and drift + noise <= _LEVELLED * moved
-        still = stretch.ticks >= self._patience and drift <= noise + _LEVELLED * tolerance
-        short = abs(wanted - level) > tolerance + _MARGIN * drift + noise
-        if (settled or still) and short and abs(command - end) <= _AT_END * self._span:
+        later_half = np.array_split(stretch.rows, 8)[4:]
+        levels, commands = np.transpose([part.mean(axis=0) for part in later_half])
+        level, drift = float(levels[-1]), np.ptp(levels)
+        noise = _SIGMAS * np.diff(np.concatenate(later_half)[:, 0]).std() / math.sqrt(len(later_half[-1]))
+        # One that has moved away may only be at the top of an overshoot, so it has to be still.
+        gained = abs(wanted - stretch.rows[0, 0]) - abs(wanted - level)
+        settled = gained > tolerance and drift + noise <= _LEVELLED * gained
+        still = stretch.ticks >= self._patience and drift <= noise + _STILL * tolerance
+        short = abs(wanted - level) > tolerance + drift + noise  # a lag has under half its drift to go
+        if (settled or still) and short and abs(commands.mean() - end) <= _AT_END * self._span:
             return Unreachable(self._setpoint.name, wanted, level, self._name, end)
         return None
 
@@ -125,12 +133,9 @@ class SaturationWatch(Observer):
             ticks = ticks[ticks["action"] != NO_ACTION]
             if not len(ticks):
                 return
-            known = self.findings()
-            for pair in self._pairs:
-                pair.take(ticks)
-            for finding in self.findings():
-                if run.endless and finding[:2] not in [each[:2] for each in known]:
-                    log.warning("%s", finding)
+            news = [finding for pair in self._pairs for finding in pair.take(ticks)]
+        for finding in news if run.endless else ():
+            log.warning("%s", finding)
 
     episode_ended = paused
 

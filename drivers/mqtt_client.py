@@ -14,6 +14,7 @@ from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from epochq.drivers import broker
 from epochq.drivers.broker import Address
@@ -58,9 +59,10 @@ class Client:
         self._loop.add_reader(self._socket, self._read)
         self._keepalive = self._loop.call_later(1, self._keep_alive)
 
-    async def subscribe(self, topic: str, qos: int = 0) -> None:
-        """Raises `Denied` if the broker says no."""
-        (reason,) = await self._reply_to(self._paho.subscribe(topic, qos)[1])
+    async def subscribe(self, topic: str, qos: int = 0, retain_as_published: bool = False) -> None:
+        """Raises `Denied` if the broker says no. Usually only what it had stored comes marked `retain`."""
+        options = SubscribeOptions(qos, retainAsPublished=retain_as_published)
+        (reason,) = await self._reply_to(self._paho.subscribe(topic, options=options)[1])
         if reason.is_failure:
             raise Denied(f"{self._address}: the broker does not let this user subscribe to {topic}")
 

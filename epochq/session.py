@@ -38,12 +38,12 @@ _DEFAULT_EPISODES = 50
 class Result:
     """What a run did, from its first episode on, and what it learned."""
 
-    def __init__(self, run: Run, out: Path | None) -> None:
+    def __init__(self, run: Run, out: Path | None, refused: Mapping[str, int]) -> None:
         self.episodes: list[Episode] = run.episodes
         self.endless = run.endless
         """It was an operation, whose `episodes` are the stretches between its faults."""
         self.timing: Timing = run.timing()
-        self.health = {**run.health().plant, **run.health().learner}
+        self.health = {**run.health().plant, **run.health().learner, **refused}
         self.diagnosis: str | None = consult(run.learner, "diagnosis")
         """Why it has not learned, if the learner can tell."""
         self.unreachable = run.unreachable()
@@ -104,6 +104,7 @@ class Session:
             path = Path(plant).resolve()
             self.label = path.parent.name if path.stem == "rig" else path.stem
         self.out = None if out is None else Path(out).expanduser()
+        self._refused: Mapping[str, int] = {}
         with contextlib.ExitStack() as held:
             folder = held.enter_context(RunFolder(self.out).claimed(resume)) if self.out else None
             origin = origin_of(request, flags, folder, start_from)
@@ -114,6 +115,7 @@ class Session:
 
                 telemetry = Telemetry(config.telemetry, watch, self.label, config.learner_name, self.out)
                 self.run.observers.append(telemetry)
+                self._refused = telemetry.refused
             self.run.observers += observers
             self._held = held.pop_all()
 
@@ -143,7 +145,7 @@ class Session:
         )
 
     def result(self) -> Result:
-        return Result(self.run, self.out)
+        return Result(self.run, self.out, self._refused)
 
     async def execute(self) -> None:
         with self._held, stopping_on_signals(self.run.abort, self.run.interrupt):

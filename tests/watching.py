@@ -38,8 +38,8 @@ class Listener:
         deadline = time.monotonic() + PATIENCE_S
         while True:
             message = self._waiting.get(timeout=max(0, deadline - time.monotonic()))
-            _, name, its_kind = message.topic.split("/")
-            if its_kind != "command" and message.payload:
+            _, name, its_kind, *_ = message.topic.split("/")
+            if its_kind not in ("command", "setpoint") and message.payload:
                 body = json.loads(message.payload, parse_constant=_not_json)
                 self.heard.append((name, its_kind, body))
                 if its_kind == kind and fields.items() <= body.items() and check(body):

@@ -1,15 +1,25 @@
-"""A monitor's connection to the broker: it fills the fleet, sends its stops, and reconnects."""
+"""A monitor's connection to the broker: it fills the fleet, sends its commands, and reconnects."""
 
 import asyncio
 import contextlib
 import dataclasses
+import json
 
-from epochq.drivers.broker import Address
+from epochq.drivers.broker import TOPIC_LEVEL, Address
 from epochq.drivers.errors import BadLink, Denied, LinkError
 from epochq.drivers.mqtt_client import Client, Message, connect
 from epochq.monitor.fleet import Fleet
 from epochq.monitor.watched import WatchedRun
-from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, STREAMED, stop_command, topic
+from epochq.telemetry.remote import REFUSALS
+from epochq.telemetry.topics import (
+    EVERYONE,
+    LARGEST_MESSAGE,
+    RETAINED,
+    STREAMED,
+    setpoint_topic,
+    stop_command,
+    topic,
+)
 
 CONNECTING = "connecting"
 
@@ -28,6 +38,8 @@ class Follower:
         self._scope = address.name or EVERYONE
         self._wake = asyncio.Event()
         self._to_forget: set[str] = set()
+        self._setpoints_due: dict[str, bytes] = {}
+        """By topic."""
         self._fetched: set[str] = set()
         self._broadcast_due = self.has_connected = False
 
@@ -40,6 +52,20 @@ class Follower:
             # For runs that cannot be heard. It names none, so it goes at once or never.
             self._broadcast_due = self.fleet.trouble in ("", CONNECTING)
         self._wake.set()
+
+    def change(self, run: WatchedRun, sensor: str, value: str) -> str:
+        """Send a setpoint, once, for the run to judge. Returns why it is not sent, if it is not."""
+        if self.fleet.trouble:
+            return self.fleet.trouble
+        if not run.status.remote_setpoints:
+            return REFUSALS["off"]
+        if all(each.name != sensor for each in run.status.setpoints) or not TOPIC_LEVEL.fullmatch(sensor):
+            return REFUSALS["unknown"]
+        # It is stamped by the run's own clock, which need not agree with ours.
+        request = {"value": value, "run": run.run, "time": run.status.time + run.quiet_s}
+        self._setpoints_due[setpoint_topic(run.name, sensor)] = json.dumps(request).encode()
+        self._wake.set()
+        return ""
 
     def forget(self, run: WatchedRun) -> None:
         run.forget()
@@ -73,6 +99,8 @@ class Follower:
                 alarm = asyncio.get_running_loop().call_later(_HUNG_S, self._hung)
                 try:
                     await self._send_stops(client)
+                    while self._setpoints_due:
+                        await client.publish(Message(*self._setpoints_due.popitem()))
                     await self._clear_forgotten(client)
                     await self._fetch_retained(client)
                     await client.unsubscribe(topic(EVERYONE, "status"))  # only to have an answer

@@ -1,4 +1,4 @@
-"""Keeps other web sites away from the page, and so from its stop button."""
+"""Keeps other web sites away from the page, and so from its buttons."""
 
 import ipaddress
 import socket

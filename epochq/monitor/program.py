@@ -31,7 +31,7 @@ async def watch(address: Address, host: str | None, port: int | None, as_json: b
     if host:
         from epochq.monitor.web import Site
 
-        site = Site(follower.fleet, follower.stop, host, port, forget=follower.forget)
+        site = Site(follower.fleet, follower.stop, follower.change, host, port, forget=follower.forget)
         footer += f" The page is at {site.url}"
         _note(f"the page is at {site.url}")
     drawn = sys.stdout.isatty() and not as_json

@@ -46,7 +46,7 @@ def line(row: dict[str, Any]) -> str:
     """A summary, for a log."""
     reason = f" ({row['reason']})" if row["reason"] else ""
     stop = f", stop {row['stop']}" if row["stop"] else ""
-    progress = f"{_progress(row)} episodes, reward {_number(row['reward'])}"
+    progress = _progress(row) + ("" if row["operating"] else f" episodes, reward {_number(row['reward'])}")
     return f"{row['label']}: {row['state']}{reason}, {progress}{stop}"
 
 
@@ -64,7 +64,7 @@ def _number(value: float | None, unit: str = "") -> str:
 
 
 def _progress(row: dict[str, Any]) -> str:
-    return f"{_number(row['episodes'])}/{_number(row['target'])}"
+    return "operation" if row["operating"] else f"{_number(row['episodes'])}/{_number(row['target'])}"
 
 
 def _cells(row: dict[str, Any]) -> dict[str, Text]:
@@ -103,7 +103,8 @@ def _details(run: WatchedRun) -> Table:
     sweep, health, picture = run.newest(Sweep), run.newest(Health), run.newest(Map)
     lines = {"": " ", "reason": status.reason}
     if sample:
-        lines["sensors"] = _pairs(sample.readings)
+        lines |= {"sensors": _pairs(sample.readings), "setpoints": _pairs(sample.setpoints)}
+    lines["warning"] = "; ".join(each.unreachable for each in status.setpoints if each.unreachable)
     if timing and status.clock == "real":
         lines["period error, µs"] = _pairs(timing.period_error_us)
         means = {str(phase): spent.get("mean") for phase, spent in timing.phase_us.items()}

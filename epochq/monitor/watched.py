@@ -119,6 +119,7 @@ class WatchedRun:
             "learner": status.learner,
             "episodes": max(status.episodes, curve.episodes if curve else 0),
             "target": status.target,
+            "operating": status.operating,
             "reward": episode.reward if episode and not episode.interrupted else reward,
             "spark": self._spark,
             "rate_hz": timing.rate_hz if timing else None,

@@ -1,4 +1,4 @@
-"""The page's server: static files, one stream of events, and the stop button."""
+"""The page's server: static files, one stream of events, and the buttons."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ import uvicorn
 from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -39,17 +39,21 @@ class _Server(uvicorn.Server):
 
 
 class Site:
-    """Serves from the moment it is made. With no `port`, it takes the usual one or else any that is free."""
+    """Serves from the moment it is made. With no `port`, it takes the usual one or else any that is free.
+
+    `change(run, sensor, value)` asks for a setpoint, and returns why that is refused, if it knows.
+    """
 
     def __init__(
         self,
         fleet: Fleet,
         stop: Callable[[WatchedRun | None], None],
+        change: Callable[[WatchedRun, str, str], str],
         host: str,
         port: int | None,
         forget: Callable[[WatchedRun], None] = lambda _: None,
     ) -> None:
-        self.fleet, self._stop, self._forget = fleet, stop, forget
+        self.fleet, self._stop, self._change, self._forget = fleet, stop, change, forget
         self._closing = False
         self._streams = Counter[str]()
         listener = _listen(host, port)
@@ -59,6 +63,7 @@ class Site:
         routes = [
             Route("/events", self._events),
             Route("/stop", self._stop_button, methods=["POST"]),
+            Route("/setpoint", self._set_button, methods=["POST"]),
             Route("/forget", self._forget_button, methods=["POST"]),
             Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
         ]
@@ -126,6 +131,13 @@ class Site:
         for run in runs:
             self._stop(run)
         return Response(status_code=202 if runs else 404)
+
+    async def _set_button(self, request: Request) -> Response:
+        runs, query = [run for run in self._meant(request) if run.live], request.query_params
+        if len(runs) != 1:
+            return PlainTextResponse("that is not one live run", 404)
+        refusal = self._change(runs[0], query.get("sensor", ""), query.get("value", ""))
+        return PlainTextResponse(refusal, 422 if refusal else 202)
 
     async def _forget_button(self, request: Request) -> Response:
         runs = [run for run in self._meant(request) if not run.live]

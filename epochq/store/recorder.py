@@ -52,6 +52,7 @@ class Recorder(Observer):
 
     def started(self, run: RunView) -> None:
         self._new, self._durable = not self._folder.has_run(), run.realtime
+        self._may_resume = not run.endless
         self._random_state = run.random_state()
         self._ticks = self._folder.tick_log(self._manifest, self._history)
         try:
@@ -209,6 +210,6 @@ class Recorder(Observer):
             except OSError as error:
                 if not (tries_left and isinstance(error, FileNotFoundError)):
                     cause = f"cannot save the run in {self._folder.path}: {error.strerror or error}"
-                    advice = "; mend that, then go on with --resume" * self._is_saved()
+                    advice = "; mend that, then go on with --resume" * (self._may_resume and self._is_saved())
                     self._fault = self._fault or StorageFault(cause + advice)
                     raise self._fault from error

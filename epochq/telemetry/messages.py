@@ -51,6 +51,16 @@ class Sensor:
 
 
 @dataclass
+class Setpoint:
+    name: Text
+    low: Number
+    high: Number
+    tolerance: Number
+    value: Number | None = None
+    unreachable: Text = ""
+
+
+@dataclass
 class Status(Message):
     version: Literal[1]
     state: State
@@ -72,6 +82,9 @@ class Status(Message):
     out: Text | None = None
     twins: Annotated[dict[Text, State], Field(max_length=MAX_TWINS)] = field(default_factory=dict)
     stop_by_run: bool = False
+    operating: bool = False
+    setpoints: Annotated[tuple[Setpoint, ...], Field(max_length=_MAX_LISTED)] = ()
+    remote_setpoints: bool = False
 
 
 @dataclass
@@ -99,6 +112,7 @@ class Sample(Message):
     readings: Named
     reward: Number | None = None
     command: Named = field(default_factory=dict)
+    setpoints: Named = field(default_factory=dict)
 
 
 @dataclass
@@ -170,4 +184,4 @@ def fields(part: object) -> object:
     """For a JSON encoder: a message or a part of one, or else one of numpy's numbers."""
     if isinstance(part, Map):
         return {name: value for name, value in vars(part).items() if value is not None}
-    return vars(part) if isinstance(part, Message | Sensor | Axis) else float(part)  # type: ignore[arg-type]
+    return vars(part) if isinstance(part, Message | Sensor | Setpoint | Axis) else float(part)  # type: ignore[arg-type]

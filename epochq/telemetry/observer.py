@@ -1,6 +1,7 @@
 """Telemetry inside the control process. The loop never waits for it, and none of its faults ends a run."""
 
 import asyncio
+import json
 import logging
 import math
 import re
@@ -8,6 +9,7 @@ import secrets
 import socket
 import threading
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePath
 from time import perf_counter
@@ -18,9 +20,10 @@ from epochq.controller.observer import Observer, RunView
 from epochq.controller.plant import actuators_of
 from epochq.drivers.broker import parse_address
 from epochq.extras import need
-from epochq.telemetry.messages import MAX_ACTION_NAMES, Sensor, Status
+from epochq.telemetry.messages import MAX_ACTION_NAMES, Sensor, Setpoint, Status
 from epochq.telemetry.options import TelemetryOptions
 from epochq.telemetry.picture import chosen_axes, picture
+from epochq.telemetry.remote import REFUSALS, is_stale
 from epochq.telemetry.reports import Ending, Reporter
 from epochq.telemetry.sidecar import Sidecar, line
 
@@ -44,6 +47,8 @@ class Telemetry(Observer):
         if watch:
             need("web")
         self._options, self._watch = options, watch
+        self.refused = Counter[str]()
+        """Remote setpoints, by the reason."""
         run_id = secrets.token_hex(6)
         given = parse_address(options.url).name if options.url else None
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", PurePath(plant).stem).strip("-")[:40] or "plant"
@@ -69,13 +74,17 @@ class Telemetry(Observer):
             clock="real" if run.realtime else "virtual",
             rate_hz=spec.rate_hz,
             started=time.time(),
-            target=run.target,
+            target=0 if run.endless else run.target,
             sensors=sensors or (Sensor("state"),),
             actions=spec.action_names[:MAX_ACTION_NAMES],
             actuators=tuple(actuators_of(spec)),
+            operating=run.endless,
+            setpoints=tuple(Setpoint(it.name, it.low, it.high, it.tolerance) for it in spec.setpoints),
+            remote_setpoints=options.remote_setpoints and run.endless,
         )
-        self._reporter = Reporter(run, status, options.sample_hz)
-        self._map, self._map_due = b"", 0.0
+        self._reporter = Reporter(run, status, options.sample_hz, self.refused)
+        # A map is for one set of setpoints, and an operation has no pause in which to draw the next.
+        self._map, self._map_due = b"", math.inf if run.endless and spec.setpoints else 0.0
         self._refusal = ""
         self._ending: Ending | None = None
         self._over, self._reviving = threading.Event(), threading.Lock()
@@ -83,7 +92,8 @@ class Telemetry(Observer):
         self._orders: dict[str, Any] = {"url": options.url, "page": page, "status": status}
         self.sidecar = Sidecar(self._orders, self._hear)
         try:
-            self._draw(if_learned=True)
+            if self._map_due < math.inf:
+                self._draw(if_learned=True)
             # Nothing moves until a stop command could be heard, or the broker has had its moment.
             self.sidecar.ready.wait(_START_S)
             if self._refusal:
@@ -117,6 +127,8 @@ class Telemetry(Observer):
         run, ring, began = self._run, self._run.tick_ring(), perf_counter()
         try:
             policy, (recent, _) = run.policy(), ring.since(ring.count - _TYPICAL_OF_TICKS)
+            if run.setpoints and policy.learned:
+                policy.aim(run.setpoints.values)
             if policy.learned or not if_learned:
                 drawn = picture(run.spec, policy, self._axes, recent["readings"], len(run.episodes))
                 self._map = line([drawn])
@@ -157,12 +169,24 @@ class Telemetry(Observer):
     def _hear(self, event: str, text: str) -> None:
         if event == "stop":
             self._run.abort(Stopped(text))
+        elif event == "setpoints":
+            self._change_setpoints(**json.loads(text))
         elif event == "refused":
             self._refusal = text
         elif event == "port":
             self._orders["page"]["port"] = int(text)
         else:
             log.log(logging.INFO if event == "info" else logging.WARNING, "%s", text)
+
+    def _change_setpoints(self, time: float, taken: dict[str, float], refused: dict[str, int]) -> None:
+        if taken and is_stale(time):  # this process was suspended
+            refused["stale"] = refused.get("stale", 0) + len(taken)
+        elif taken and self._run.setpoints:
+            self._run.setpoints.change(taken)
+        for reason, count in refused.items():
+            if (counter := f"refused_{reason}") not in self.refused:
+                log.warning("a remote setpoint was refused: %s; more such are only counted", REFUSALS[reason])
+            self.refused[counter] += count
 
 
 def _ending(error: BaseException | None) -> Ending:

@@ -14,6 +14,8 @@ class TelemetryOptions(Settings):
     sample_hz: float = Field(10.0, ge=0, le=100)
     map: tuple[str, str] | None = None
     """The sensors across and up the value map."""
+    remote_setpoints: bool = False
+    """Whether the page and the broker may change an operation's setpoints."""
     watch_host: str = Field("127.0.0.1", min_length=1)
     watch_port: int | None = Field(None, ge=0, le=65535)
 

@@ -1,16 +1,27 @@
-"""Keeps a controller's connection to the broker: empties the outbox, listens for a stop, and reconnects."""
+"""Keeps a controller's connection to the broker: empties the outbox, hears commands, and reconnects."""
 
 import asyncio
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from epochq.drivers.broker import Address
 from epochq.drivers.errors import Denied, LinkError
 from epochq.drivers.mqtt_client import Client, Message, connect
 from epochq.telemetry.outbox import Entry, Outbox
-from epochq.telemetry.topics import EVERYONE, LARGEST_MESSAGE, RETAINED, is_stop, topic
+from epochq.telemetry.remote import SetpointInbox
+from epochq.telemetry.topics import (
+    EVERYONE,
+    LARGEST_MESSAGE,
+    RETAINED,
+    STALE_AFTER_S,
+    is_stop,
+    setpoint_topic,
+    topic,
+)
 from epochq.telemetry.twins import Twins
 
 _BATCH = 10
@@ -21,18 +32,40 @@ _COMMANDS_KEPT_S = 3600
 _RETAINED_S = 7 * 86400
 
 
+class _Subscription(NamedTuple):
+    topic: str
+    if_denied: str
+    qos: int
+    retain_as_published: bool = False
+
+
 class Publisher:
     """`tell(event, text)` reaches the control process."""
 
-    def __init__(self, address: Address, name: str, run: str, will: str, tell: Callable[[str, str], None]):
+    def __init__(
+        self,
+        address: Address,
+        name: str,
+        run: str,
+        will: str,
+        tell: Callable[[str, str], None],
+        inbox: SetpointInbox | None = None,
+    ):
         self._address = dataclasses.replace(address, name=None)
         self._name, self._run, self._will, self._tell = name, run, will, tell
         self.outbox, self.twins = Outbox(), Twins(name, run, self._warn)
         self.reconnects = self.ignored = 0
         self.tried = asyncio.Event()
         """Set once the first attempt to connect has an outcome."""
-        commands = [topic(name, "command"), topic(EVERYONE, "command")]
-        self._subscriptions = dict.fromkeys(commands, 1) | {topic(name, "status"): 0}
+        self._inbox = inbox
+        self._subscriptions = [
+            *([_Subscription(setpoint_topic(name, "+"), "no setpoint can arrive", 1, True)] if inbox else []),
+            _Subscription(topic(name, "command"), "no stop can arrive there", 1),
+            _Subscription(topic(EVERYONE, "command"), "no stop can arrive there", 1),
+            _Subscription(topic(name, "status"), "a twin goes unseen", 0),
+        ]
+        self._fence = -math.inf
+        """When the latest packet that has been answered was sent. What follows the answer is no older."""
         self._wake, self._ending = asyncio.Event(), asyncio.Event()
         self._final_status: Callable[[], str] = str
         self._delivered = self._stopping = self._denied = self._cut_off = False
@@ -78,6 +111,8 @@ class Publisher:
 
     async def _connection(self) -> None:
         # The broker keeps the session, so a stop that is sent during an outage arrives after it.
+        # So does a setpoint, which then comes ahead of the fence, and is refused.
+        self._fence, began = -math.inf, time.monotonic()
         async with connect(
             self._address,
             self._receive,
@@ -86,12 +121,13 @@ class Publisher:
             identifier=f"epochq{self._run}",
             kept_s=_COMMANDS_KEPT_S,
         ) as client:
-            for wanted, qos in list(self._subscriptions.items()):
+            for wanted in list(self._subscriptions):
                 try:
-                    await client.subscribe(wanted, qos)
+                    await client.subscribe(wanted.topic, wanted.qos, wanted.retain_as_published)
                 except Denied as denial:
-                    del self._subscriptions[wanted]  # some brokers hang up on whoever asks
-                    self._warn(f"{denial}, so {'no stop can arrive there' if qos else 'a twin goes unseen'}")
+                    self._subscriptions.remove(wanted)  # some brokers hang up on whoever asks
+                    self._warn(f"{denial}, so {wanted.if_denied}")
+            self._fence = began
             self.reconnects += self._cut_off
             self._tell("info", f"telemetry: publishing {topic(self._name, '#')} on {self._address}")
             self._cut_off = False
@@ -108,8 +144,9 @@ class Publisher:
         return message._replace(retain=True, expiry_s=_RETAINED_S) if kind in RETAINED else message
 
     async def _send(self, client: Client, entry: Entry) -> None:
+        message, sent = self._message(*entry), time.monotonic()
         try:
-            await client.publish(self._message(*entry))
+            await client.publish(message)
         except Denied as denial:  # the connection is kept, because a stop may still arrive on it
             self.outbox.dropped += 1
             if not self._denied:
@@ -117,9 +154,14 @@ class Publisher:
             self._denied = True
         self.outbox.confirm(entry)
         self._progress = time.monotonic()
+        if message.qos:
+            self._fence = max(self._fence, sent)
 
     def _receive(self, message: Message) -> None:
-        if message.topic.endswith("/status"):
+        if self._inbox and message.topic.startswith(prefix := setpoint_topic(self._name, "")):
+            sensor, late = message.topic.removeprefix(prefix), time.monotonic() > self._fence + STALE_AFTER_S
+            self._inbox.offer(sensor, message.payload, retained=message.retain, late=late)
+        elif message.topic.endswith("/status"):
             self.twins.hear(message.payload)
         elif message.retain or not is_stop(message.payload, self._run):
             self.ignored += 1

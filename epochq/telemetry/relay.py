@@ -19,6 +19,7 @@ from epochq import eventloop
 from epochq.controller.errors import BadInput
 from epochq.drivers.broker import parse_address
 from epochq.telemetry.publisher import Publisher
+from epochq.telemetry.remote import SetpointInbox
 from epochq.telemetry.topics import ENDED, HEARTBEAT_S, SILENT_AFTER_S
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Relay:
     def __init__(self, status: dict[str, Any]) -> None:
         self._status, self._name, self._run = status, status["name"], status["run"]
         self._parent = os.getppid()
+        self._inbox = SetpointInbox(status, tell)
         self._publisher: Publisher | None = None
         self._site: Site | None = None
 
@@ -64,13 +66,16 @@ class Relay:
             from epochq.monitor.fleet import Fleet
             from epochq.monitor.web import Site
 
-            self._site = Site(Fleet(), self._stop_button, **page)
+            self._site = Site(Fleet(), self._stop_button, self._set_button, **page)
             tell("port", str(self._site.port))
             tell("info", f"watch this run at {self._site.url}")
         if url:
             will = {key: value for key, value in self._status.items() if key not in _PROGRESS}
             will |= {"state": "offline", "reason": "the broker lost its connection to the controller"}
-            self._publisher = Publisher(parse_address(url), self._name, self._run, json.dumps(will), tell)
+            inbox = self._inbox if self._status["setpoints"] else None
+            self._publisher = Publisher(
+                parse_address(url), self._name, self._run, json.dumps(will), tell, inbox
+            )
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._publisher.tried.wait(), _FIRST_CONNECTION_S)
         tell("ready")
@@ -115,6 +120,9 @@ class Relay:
         for run in self._site.fleet.shown():
             run.stop = "sent"
 
+    def _set_button(self, _: object, sensor: str, value: str) -> str:
+        return self._inbox.offer(sensor, value.encode())
+
     def _pass_on(self, kind: str, fields: dict[str, Any]) -> None:
         payload = self._payload(kind, fields)
         if self._publisher:
@@ -123,13 +131,16 @@ class Relay:
             self._site.fleet.receive(self._name, kind, payload.encode())
 
     def _payload(self, kind: str, fields: dict[str, Any]) -> str:
-        message = fields | {"run": self._run, "time": fields["time"] or round(time.time(), 3)}
+        message: dict[str, Any] = fields | {"run": self._run, "time": fields["time"] or round(time.time(), 3)}
         publisher = self._publisher
         if kind == "status" and publisher:
             message["dropped"] += publisher.outbox.dropped
             message["twins"] = publisher.twins.states()
         elif kind == "health" and publisher:
-            message["telemetry"] = {"reconnects": publisher.reconnects, "ignored_commands": publisher.ignored}
+            message["telemetry"] |= {
+                "reconnects": publisher.reconnects,
+                "ignored_commands": publisher.ignored,
+            }
         return json.dumps(message, separators=(",", ":"))
 
 

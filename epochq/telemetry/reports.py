@@ -13,7 +13,18 @@ from epochq.controller.ticks import BY_VALUE
 from epochq.slices import action_numbers
 from epochq.telemetry import messages
 from epochq.telemetry.curve import LearningCurve
-from epochq.telemetry.messages import Episode, Health, Message, Named, Sample, State, Status, Sweep, Timing
+from epochq.telemetry.messages import (
+    Episode,
+    Health,
+    Message,
+    Named,
+    Sample,
+    Setpoint,
+    State,
+    Status,
+    Sweep,
+    Timing,
+)
 from epochq.telemetry.topics import HEARTBEAT_S
 
 BURST = 2000
@@ -46,7 +57,11 @@ class TokenBucket:
 class Reporter:
     """`swept` is for the loop's thread. The rest is for one other."""
 
-    def __init__(self, run: RunView, status: Status, sample_hz: float) -> None:
+    def __init__(
+        self, run: RunView, status: Status, sample_hz: float, refused: Mapping[str, float] = {}
+    ) -> None:
+        """`refused` are the live counts of remote setpoints."""
+        self._refused = refused
         self._run, self._status, self._ring = run, status, run.tick_ring()
         self._sample_hz, self._samples_due = sample_hz, 1.0
         self._names = readings_of(run.spec)
@@ -61,7 +76,8 @@ class Reporter:
 
     def repeat(self) -> None:
         """Have the next report tell a new listener where the run stands."""
-        self._told, self._curve_told, self._heartbeat_due = ("", ""), 0, 0.0
+        self._told: object = None
+        self._curve_told, self._heartbeat_due = 0, 0.0
 
     def swept(self, reset_s: float, finished: bool) -> None:
         episodes = self._run.episodes
@@ -87,18 +103,26 @@ class Reporter:
             yield from self._vitals()
         awaited = run.waiting_for() if phase == "resetting" else ""
         state, reason = ending or (phase, awaited and f"waiting for {awaited}")
+        news = replace(self._status, state=state, reason=reason, setpoints=self._setpoints())
         # How a run ended is told once, by `ending`.
-        if ending or (phase != "stopped" and (heartbeat or (state, reason) != self._told)):
-            self._told = state, reason
+        if ending or (phase != "stopped" and (heartbeat or news != self._told)):
+            self._told = news
             dropped = self._episode_limit.dropped + self._sweep_limit.dropped
-            yield replace(
-                self._status, state=state, reason=reason, episodes=count, steps=run.steps, dropped=dropped
-            )
+            yield replace(news, episodes=count, steps=run.steps, dropped=dropped)
+
+    def _setpoints(self) -> tuple[Setpoint, ...]:
+        run = self._run
+        values = run.setpoints.by_name() if run.setpoints else {}
+        warnings = {each.sensor: str(each) for each in run.unreachable(now=True)}
+        return tuple(
+            replace(each, value=values.get(each.name), unreachable=warnings.get(each.name, ""))
+            for each in self._status.setpoints
+        )
 
     def _vitals(self) -> Iterator[Message]:
         run, lateness, self._lateness = self._run, self._lateness, 0.0
         yield Timing(**vars(run.timing()), lateness_us=lateness * 1e6)
-        yield Health(*map(_counters, run.health()))
+        yield Health(*map(_counters, (*run.health(), self._refused)))
         if self._curve.episodes > self._curve_told:
             self._curve_told = self._curve.episodes
             yield self._curve.message()
@@ -120,7 +144,13 @@ class Reporter:
                 when = time.time() - elapsed_s * (1 - part / count)
             readings = dict(zip(self._names, row["readings"].tolist(), strict=False))
             command = dict(zip(self._status.actuators, row["command"].tolist(), strict=True))
-            yield Sample(row["episode"], row["step"], action, readings, row["reward"], command, time=when)
+            wanted = {
+                it.name: value
+                for it, value in zip(self._run.spec.setpoints, row["setpoints"].tolist(), strict=True)
+            }
+            yield Sample(
+                row["episode"], row["step"], action, readings, row["reward"], command, wanted, time=when
+            )
 
 
 def _counters(health: Mapping[str, float]) -> Named:

@@ -1,4 +1,4 @@
-"""What controllers and monitors agree on: topics, limits and the one command. See docs/telemetry.md."""
+"""What controllers and monitors agree on: topics, limits and the stop command. See docs/telemetry.md."""
 
 import json
 
@@ -14,6 +14,8 @@ ENDED = (*AT_REST, "offline")
 """An offline controller says no more, but may only have lost its network."""
 HEARTBEAT_S = 1.0
 SILENT_AFTER_S = 3.0
+STALE_AFTER_S = 3.0
+"""An older setpoint is refused."""
 
 LARGEST_MESSAGE = 256 * 1024
 LARGEST_COMMAND = 1024
@@ -22,6 +24,10 @@ MAX_TWINS = 16
 
 def topic(name: str, kind: str) -> str:
     return f"epochq/{name}/{kind}"
+
+
+def setpoint_topic(name: str, sensor: str) -> str:
+    return topic(name, f"setpoint/{sensor}")
 
 
 def is_over(state: str, time: float | None) -> bool:

@@ -7,10 +7,12 @@ const SAME_PRESS_PX = 8;
 
 let last = null;
 
-export async function post(action, { name, run = "" }) {
+/** Gives the monitor's answer, or null if there is none. */
+export async function post(action, { name, run = "" }, fields = {}) {
   const request = { method: "POST", headers: { "Content-Type": "application/json" }, signal: AbortSignal.timeout(3000) };
-  const answer = await fetch(`${action}?${new URLSearchParams({ name, run })}`, request).catch(() => null);
+  const answer = await fetch(`${action}?${new URLSearchParams({ name, run, ...fields })}`, request).catch(() => null);
   if (!answer?.ok && action === "stop") alert(`The stop for ${name} may NOT have been sent: the monitor did not confirm it.`);
+  return answer;
 }
 
 /** A second click on one spot is meant for the same run, whatever has come to lie there since. */

@@ -15,8 +15,9 @@ function padded(low, high, share) {
 const bounded = (values) => values.map((value) => (value == null ? null : Math.max(-1e15, Math.min(1e15, value))));
 
 export class Chart {
-  /** `tones` has one colour's name per series. `across` is "episodes", or a number of seconds up to now. */
-  constructor(parent, { height, tones, across, bars = false, filled = false, stepped = false, limits = [], format }) {
+  /** `tones` has one colour's name per series. `across` is "episodes", or a number of seconds up to now.
+   * With `guided`, the first series is a setpoint for the second. */
+  constructor(parent, { height, tones, across, bars = false, filled = false, stepped = false, guided = false, limits = [], format }) {
     this.label = make("span");
     this.value = make("b");
     this.format = format ?? number;
@@ -33,6 +34,7 @@ export class Chart {
       paths: bars ? uPlot.paths.bars({ size: [0.72, 22] }) : stepped ? uPlot.paths.stepped({ align: 1 }) : undefined,
       points: { show: (plot) => !bars && byEpisode && plot.data[0].length <= 30, size: 5, fill: () => colour(tone) },
     }));
+    if (guided) Object.assign(series[0], { dash: [6, 4], paths: uPlot.paths.stepped({ align: 1 }) });
     const xRange = (_, low, high) => (byEpisode ? [(low ?? 1) - 0.6, Math.max(high ?? 1, (low ?? 1) + 4) + 0.6] : [-across, 0]);
     const yRange = (_, low, high) => padded(low != null && (bars || filled) ? Math.min(low, 0) : low, high, 0.08);
     const options = {
@@ -57,7 +59,7 @@ export class Chart {
     this.resizing.observe(frame);
   }
 
-  /** The caption shows `latest`, or the first series under the pointer. */
+  /** The caption shows `latest`, or the last series under the pointer. */
   show(label, latest, across, ...series) {
     write(this.label, label);
     this.latest = latest;

@@ -4,8 +4,10 @@ import { showButtons } from "./actions.js";
 import { Chart } from "./chart.js";
 import { $, atRest, duration, list, make, micros, number, percent, showBanner, showState, write } from "./dom.js";
 import { showMap } from "./map.js";
+import { showSetpoints } from "./setpoints.js";
 
 const SENSOR_WINDOW_S = 15;
+const SENSOR_WINDOW_TICKS = 250; // for a slow rig
 const TIMING_WINDOW_S = 60;
 const GAP_S = 6;
 
@@ -26,6 +28,7 @@ export function showDetail(row, frame) {
   const real = status.clock === "real";
   heading(row, status, timing, frame);
   figures(row, status, timing, real);
+  showSetpoints(row, status);
   if (changes.curve) curve(known.curve.at(-1));
   if (changes.sample) samples(status);
   if (changes.timing) ticks(timing, real);
@@ -53,16 +56,25 @@ function heading(row, status, timing, frame) {
     finished: `The run has finished. ${saved}`,
   }[row.state];
   showBanner($("notice"), notice, row.state);
+  $("panels").classList.toggle("operating", status.operating);
+  $("map-card").hidden = status.operating && status.setpoints.length > 0;
   $("panels").classList.toggle("stale", ["silent", "unknown", "offline", "waiting"].includes(row.state));
 }
 
 function figures(row, status, timing, real) {
   const last = known.episode.findLast((episode) => !episode.interrupted);
   const step = Math.max(status.steps, known.sample.at(-1)?.episode === status.episodes + 1 ? known.sample.at(-1).step : 0);
-  list($("figures"), [
+  const progress = status.operating ? [
+    ["Operating for", duration(timing && Math.round(timing.ticks / status.rate_hz))],
+    ["Restarts", number(row.state === "running" ? status.episodes : Math.max(status.episodes - 1, 0)), "after a fault"],
+    ["Reward", number(known.sample.at(-1)?.reward), "a tick"],
+  ] : [
     ["Episodes", number(row.episodes), `of ${number(row.target)}`],
     atRest(row) ? ["Last episode", number(last?.steps ?? known.curve.at(-1)?.steps.at(-1)), "steps"] : ["This episode", number(step), "steps"],
     ["Last reward", number(row.reward), last?.outcome === "fault" ? "fault" : ""],
+  ];
+  list($("figures"), [
+    ...progress,
     ["Tick rate", number(row.rate_hz || null), "Hz"],
     real ? ["Period error p99", micros(row.p99_us)] : ["Ticks", number(timing?.ticks)],
     real ? ["Missed ticks", number(row.missed), timing ? `of ${number(timing.ticks + timing.missed)}` : ""] : ["Last sweep", duration(known.sweep.at(-1)?.sweep_s)],
@@ -86,25 +98,30 @@ function recent(messages, windowS, breaks = () => false) {
 }
 
 function samples(status) {
+  const isHeld = ({ name }) => status.setpoints.some((setpoint) => setpoint.name === name);
+  const period = status.clock === "real" ? 1 / (status.rate_hz || 1) : 0;
+  const windowS = Math.max(SENSOR_WINDOW_S, SENSOR_WINDOW_TICKS * period);
   const traces = [
-    ...status.sensors.map((sensor) => ({ ...sensor, field: "readings", tone: "teal", stepped: sensor.name === "state" })),
+    ...status.sensors.map((sensor) => ({ ...sensor, field: "readings", tone: "teal", stepped: sensor.name === "state", guided: isHeld(sensor) })),
     ...status.actuators.map((name) => ({ name, unit: "", field: "command", tone: "violet", stepped: true })),
   ];
-  const described = JSON.stringify(traces);
+  const described = JSON.stringify([traces, windowS]);
   if (described !== sensors.described) {
     sensors.charts.forEach((chart) => chart.destroy());
     const homes = traces.map(() => make("div"));
     $("sensors").replaceChildren(...homes);
-    const style = { height: homes.length > 2 ? 92 : 150, across: SENSOR_WINDOW_S };
-    const chart = ({ tone, limits, stepped }, at) => new Chart(homes[at], { ...style, tones: [tone], limits: limits ?? [], stepped });
+    const style = { height: homes.length > 2 ? 92 : 150, across: windowS };
+    const chart = ({ tone, limits, stepped, guided }, at) =>
+      new Chart(homes[at], { ...style, tones: guided ? ["amber", tone] : [tone], limits: limits ?? [], stepped, guided });
     sensors = { described, charts: traces.map(chart) };
   }
   const newEpisode = (a, b) => status.clock === "real" && status.sensors[0]?.name !== "state" && a.episode !== b.episode;
-  const [across, rows] = recent(known.sample, SENSOR_WINDOW_S, (a, b) => newEpisode(a, b) || b.time - a.time > GAP_S);
+  const [across, rows] = recent(known.sample, windowS, (a, b) => newEpisode(a, b) || b.time - a.time > GAP_S + period);
   const last = known.sample.at(-1);
-  traces.forEach(({ name, unit, field }, at) => {
-    const reading = (row) => (row && Object.hasOwn(row[field], name) ? row[field][name] : null);
-    sensors.charts[at].show(name, `${number(reading(last))} ${unit}`, across, rows.map(reading));
+  traces.forEach(({ name, unit, field, guided }, at) => {
+    const value = (row, part) => (row && Object.hasOwn(row[part], name) ? row[part][name] : null);
+    const series = (guided ? ["setpoints", field] : [field]).map((part) => rows.map((row) => value(row, part)));
+    sensors.charts[at].show(guided ? `${name}, and its setpoint (dashed)` : name, `${number(value(last, field))} ${unit}`, across, ...series);
   });
   write($("action"), last?.action >= 0 ? `action: ${status.actions[last.action] ?? last.action}` : "");
 }
@@ -142,7 +159,7 @@ function health(status, timing, message) {
   const groups = {
     Link: message?.link,
     Learner: { ...message?.learner, "unlearned ticks": timing?.unlearned, ...Object.fromEntries(missed) },
-    Telemetry: { dropped: status.dropped, reconnects: message?.telemetry.reconnects },
+    Telemetry: { dropped: status.dropped, ...message?.telemetry },
   };
   $("health").replaceChildren(...Object.entries(groups).flatMap(([title, values]) => {
     const rows = Object.entries(values ?? {}).filter(([, value]) => value !== undefined);

@@ -63,7 +63,7 @@ export function showTable(rows, frame) {
     state.title = row.reason;
     showState(state.firstChild, row);
     write(plant, `${row.plant} · ${row.learner}`);
-    write(episodes, `${number(row.episodes)} / ${number(row.target)}`);
+    write(episodes, row.operating ? "operation" : `${number(row.episodes)} / ${number(row.target)}`);
     drawSpark(learning.firstChild, row.spark);
     write(reward, number(row.reward));
     write(rate, row.rate_hz ? `${number(row.rate_hz)} Hz` : "–");
