@@ -97,14 +97,18 @@ class Robot(Plant):
         first = self._boot is None
         start = await self._connect_and_arm(reset=False)
         readings = self._wiring.readings(start)
-        obstacle = takeover.obstacle(self.task, readings)
-        if not (problem := obstacle or self._doubt_of_zero(readings)):
+        if self._reset == "none":  # it has always been started from wherever it was
+            problem = obstacle = self.task.hazard(readings)
+        else:
+            obstacle = takeover.obstacle(self.task, readings)
+            problem = obstacle or self._doubt_of_zero(readings)
+        if not problem:
             self._begin(start)
             return readings
         await self.stop()
         if not first and (obstacle or self._reset != "auto"):
             raise PlantFault(f"it cannot go on after the fault: {problem}")
-        log.warning("the rig needs a reset first: %s", problem)
+        log.warning("the rig cannot be taken over as it stands: %s", problem)
         return await self.reset()
 
     def apply(self, action: Action) -> None:

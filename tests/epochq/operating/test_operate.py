@@ -257,6 +257,15 @@ async def test_one_that_cannot_home_itself_ends_the_operation(bath, tmp_path):
 
 
 @in_event_loop
+async def test_a_rig_that_is_never_reset_may_read_zero(bath, stand):
+    async with stand, operating(bath, stand, {"link.reset": "none"}):
+        stand.reboot()
+        stand.level = 0.0
+        await drives_on(stand)
+    assert stand.resets == 0
+
+
+@in_event_loop
 async def test_another_device_in_its_place_is_a_fault_and_not_bad_input(bath, stand):
     async with stand, operating(bath, stand) as (_, task):
         stand.sensors = ("angle", "echo", "clock")
