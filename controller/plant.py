@@ -57,6 +57,11 @@ class Sensor:
             raise BadInput(f"sensor {self.name}: edges must rise, but are {list(self.edges)}")
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        """Its limits, unless it has none or wraps."""
+        return (not self.wraps and self.limits) or (-math.inf, math.inf)
+
+    @property
     def period(self) -> float:
         """A full turn, which is infinite unless the sensor wraps."""
         return self.high - self.low if self.wraps else math.inf

@@ -13,7 +13,6 @@ from epochq.controller.fitted.objective import Objective
 from epochq.controller.fitted.regulator import Linearised, Regulator, Weights
 from epochq.controller.fitted.rehearsal import Rehearsal, Verdict
 from epochq.controller.fitted.series import Series
-from epochq.controller.fitted.table import Table
 from epochq.controller.fitted.tick import Controller, Scale
 from epochq.controller.plant import Floats
 
@@ -45,7 +44,7 @@ class Designer:
     ) -> None:
         self.series, self.objective, self.found, self._beta = series, objective, found, beta
         self.rng = np.random.default_rng(len(series.samples))
-        self.linear = Linearised(found, objective.goal, objective.gamma)
+        self.linear = Linearised(found, objective.goal, objective.gamma, series.commands.limits.hold)
         self._rehearsal = Rehearsal(series, found, objective, self.rng, caution)
 
     def tried(self, controller: Controller, bonus: float = 0.0) -> Candidate:
@@ -73,18 +72,9 @@ class Designer:
 
     def idle(self, a: Floats) -> Controller:
         """One that estimates by the linear model `a`, and leaves the actuators off."""
-        series, objective, states = self.series, self.objective, self.found.model.layout.drive - 1
-        gain = np.zeros(self.linear.b.T.shape)
-        gain[:, 0] = series.commands.off
-        return Controller(
-            series.commands,
-            self.found.model,
-            self._estimator(a, _DISTRUST),
-            Regulator(self.linear.rest, gain, np.eye(len(gain)), np.zeros((states, states)), math.inf),
-            Table.none(),
-            Scale(objective.top, objective.span, (1 - objective.gamma) / 4),
-            series.echo,
-        )
+        objective, idle = self.objective, Controller.idle(self.series, self.found.model, self.linear.rest)
+        scale = Scale(objective.top, objective.span, (1 - objective.gamma) / 4)
+        return idle._replace(estimator=self._estimator(a, _DISTRUST), scale=scale)
 
     def precarious(self) -> bool:
         """Whether lasting takes skill, and so may be the whole task: no action, simply held, does it."""

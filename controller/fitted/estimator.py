@@ -26,6 +26,16 @@ class Estimator(NamedTuple):
     """By entry of the state, up to the miss, and by channel."""
     jumps: Floats
     """For each channel, a surprise that no tick could bring."""
+    beta: float
+    """The size of the miss's step."""
+
+    def with_step(self, beta: float, miss: int) -> "Estimator":
+        """`miss` is where that begins in the state."""
+        if not self.beta:
+            return self
+        gain = self.gain.copy()
+        gain[miss:] *= beta / self.beta
+        return self._replace(gain=gain, beta=beta)
 
 
 def design_estimator(
@@ -50,7 +60,7 @@ def design_estimator(
     gain = np.zeros((layout.sines, len(seen)))
     gain[known] = np.linalg.solve(surprise, seen @ error).T * scales[:, None] / found.scales[model.values]
     usual = np.sqrt(surprise.diagonal()) * found.scales[model.values] / distrust
-    return Estimator(gain, 2 * largest_moves + _SURPRISE * usual)
+    return Estimator(gain, 2 * largest_moves + _SURPRISE * usual, float(beta))
 
 
 @inline

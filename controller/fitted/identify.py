@@ -35,7 +35,7 @@ class Identified:
     """Noises are standard deviations, one for each channel."""
 
     def __init__(self, series: Series, structure: Structure, around: Floats | None) -> None:
-        self._structure, self._around = structure, around
+        self.structure, self._around = structure, around
         problem = Equations(series, structure, around)
         self.equations = [problem.fit(channel) for channel in range(len(structure.orders))]
         self._inertias = problem.inertias
@@ -75,16 +75,22 @@ class Identified:
         found = (self.model.actuator_at(factor.input) for term in terms for factor in term)
         return {actuator for actuator in found if actuator is not None}
 
+    def spreads(self) -> Floats:
+        """The standard error of each product's coefficient."""
+        variances = np.concatenate([equation.fit.covariance.diagonal() for equation in self.equations])
+        return np.sqrt(np.abs(variances)) * self._inertias[self.model.terms.products["output"]]
+
     def drawn(self, rng: np.random.Generator) -> Model:
         """A model that explains the samples about as well."""
         products = self.model.terms.products.copy()
         drawn = np.concatenate([equation.fit.drawn(rng) for equation in self.equations])
-        products["coefficient"] = drawn * self._inertias[products["output"]]
+        drawn -= np.concatenate([equation.fit.coefficients for equation in self.equations])
+        products["coefficient"] += drawn * self._inertias[products["output"]]
         return self.model._replace(terms=self.model.terms._replace(products=products))
 
     def surprise(self, series: Series) -> Surprise:
         """The errors on another episode, in the worst channel. New places prove nothing, and are left out."""
-        structure, midway, chains = self._structure, self.model.midway, slice(1, self.model.layout.drive)
+        structure, midway, chains = self.structure, self.model.midway, slice(1, self.model.layout.drive)
         rows = series.rows(int(structure.orders.max()), structure.drive)[:MOST_EVIDENCE]
         if len(rows) < _FEWEST_FAMILIAR:
             return Surprise(0.0, 0.0)

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.fitted.model import Layout
-from epochq.controller.fitted.table import MOST_AXES
+from epochq.controller.fitted.table import MOST_AXES, MOST_TICKS_AHEAD
 from epochq.controller.fitted.terms import FACTOR, PRODUCT
 from epochq.controller.fitted.tick import Controller
-
-_MOST_TICKS_AHEAD = 1000
 
 
 def check(controller: Controller) -> None:
@@ -22,6 +20,7 @@ def check(controller: Controller) -> None:
     _require((model.size - layout.history) % layout.actuators == 0)
     _require((model.terms.factors.dtype, model.terms.products.dtype) == (FACTOR, PRODUCT))
     _require(all(array.shape == shape for array, shape in _shapes(controller)))
+    _require(all(array.shape == shape for array, shape in _tracker_shapes(controller)))
     _require(all(np.all((low <= indices) & (indices < end)) for indices, low, end in _bounds(controller)))
 
 
@@ -38,7 +37,7 @@ def _shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[int, ...]]
     return [
         *((array, (array.size,)) for array in (model.terms.factors, model.terms.products)),
         *((array, (channels,)) for array in (*model.channels, model.inertia.swings, estimator.jumps)),
-        *((array, (actuators,)) for array in (*each_actuator, *model.drive)),
+        *((array, (actuators,)) for array in (*each_actuator, *model.drive, commands.limits.steps)),
         *((array, (tabled * min(differences, MOST_AXES),)) for array in (grid.counts, grid.periods)),
         (commands.levels, (max(len(commands.levels), 1), actuators)),
         (model.midway, (channels, layout.drive)),
@@ -52,8 +51,22 @@ def _shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[int, ...]]
     ]
 
 
+def _tracker_shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[int, ...]]]:
+    tracker, model = controller.tracker, controller.model
+    count, actuators = len(tracker.channels), model.layout.actuators
+    inputs = count + model.size - tracker.lead * actuators
+    _require(count <= actuators and inputs > count + model.layout.history)
+    return [
+        *((array, (count,)) for array in (tracker.channels, tracker.low, tracker.high)),
+        *((array, (count,)) for array in (tracker.knees, tracker.caps)),
+        (tracker.gains, (count, *tracker.gains.shape[1:2], actuators, inputs) if count else (0,) * 4),
+        (tracker.idling, (actuators, actuators) if tracker.idling.size else (0, 0)),
+    ]
+
+
 def _bounds(controller: Controller) -> list[tuple[NDArray[Any], float, float]]:
     model, table, terms = controller.model, controller.table, controller.model.terms
+    tracker = controller.tracker
     sensors = np.concatenate([model.channels.sensor, model.channels.sine[model.channels.sine >= 0]])
     depth = (model.size - model.layout.history) // model.layout.actuators
     return [
@@ -63,7 +76,10 @@ def _bounds(controller: Controller) -> list[tuple[NDArray[Any], float, float]]:
         (terms.products["factors"], 0, model.size + len(terms.factors)),
         (terms.products["output"], 0, len(model.values)),
         (np.array(model.inertia.angle), 0, len(model.values)),
+        (tracker.channels, 0, len(model.values)),
+        (np.array(tracker.gains.shape[1]), 2 * bool(len(tracker.channels)), math.inf),
+        (np.array(controller.commands.limits.hold), 1, math.inf),
         (table.grid.counts, 1, math.inf),
         (np.append(model.drive.delay, controller.echo), 0, depth - 1),
-        (np.array([table.stride, table.lead]), 0, _MOST_TICKS_AHEAD),
+        (np.array([table.stride, table.lead, tracker.lead]), 0, MOST_TICKS_AHEAD),
     ]

@@ -13,24 +13,24 @@ from threadpoolctl import ThreadpoolController
 
 from epochq.controller.fitted.background import Job
 from epochq.controller.fitted.excitation import Excitation
+from epochq.controller.fitted.first_trial import FirstTrial
 from epochq.controller.fitted.inherited import InheritedPolicy
 from epochq.controller.fitted.objective import Stakes
-from epochq.controller.fitted.plan import Plan, Request, check_size, compile_kernels, make_plan
+from epochq.controller.fitted.plan import BETA, Plan, Request, check_size, compile_kernels, make_plan
 from epochq.controller.fitted.policy import FittedPolicy
 from epochq.controller.fitted.progress import Progress
 from epochq.controller.fitted.records import flatten, unflatten
-from epochq.controller.fitted.samples import echo_in, thinned
+from epochq.controller.fitted.samples import echo_in, thinned, without_setpoints
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.tick import Controller
 from epochq.controller.learner import Frozen, Learner, Outcome
-from epochq.controller.plant import Action, Observation, Spec
+from epochq.controller.plant import Action, Observation, Spec, actuators_of
 from epochq.controller.policy import Arrays, Policy, TablePolicy
 from epochq.controller.settings import Settings
-from epochq.controller.ticks import Ticks, tick_dtype_of
+from epochq.controller.ticks import Ticks, tick_dtype
 
 log = logging.getLogger("epochq")
 
-_BETA = 0.05
 _SHAKE = 0.3  # the share of random actions in an episode that explores without a table
 _POOR_ENOUGH_TO_SAY = 3
 
@@ -41,7 +41,9 @@ class FittedOptions(Settings):
     epsilon: float | None = Field(None, ge=0, le=1)
     """By default the learner explores when it has reason to."""
     beta: float | None = Field(None, ge=0, le=1)
-    """The size of the tick's step."""
+    """The size of the tick's step. By default it is tuned for setpoints, and otherwise 0.05."""
+    gentleness: float = Field(1.0, ge=0.1, le=100)
+    """More gives less actuator travel, and a slower answer."""
 
 
 class FittedLearner(Learner):
@@ -50,15 +52,18 @@ class FittedLearner(Learner):
     def __init__(self, spec: Spec, options: FittedOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
         check_size(spec)
-        compile_kernels()
-        self._blas, self._beta = ThreadpoolController(), _BETA if options.beta is None else options.beta
-        self._samples = self._episode = np.zeros(0, tick_dtype_of(spec))
+        compile_kernels(tracking=bool(spec.setpoints))
+        self._blas, self._beta = ThreadpoolController(), BETA if options.beta is None else options.beta
+        self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
         self._progress, self._stakes = Progress(beta=self._beta), Stakes()
         self._job: Job[Plan] | None = None
         self._follow(None)
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
-        self._setpoints = setpoints
+        if self._driver:
+            self._driver.aim(setpoints)
+        else:
+            self._trial.aim(setpoints)
 
     def begin(self, observation: Observation) -> Action:
         if self._job:
@@ -71,12 +76,12 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
-            return next(self._excitation.doublets)
+            return self._trial(observation) if self.spec.setpoints else next(self._excitation.doublets)
         best = self._driver.act(observation, action, learn)
         return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best
 
     def absorb(self, ticks: Ticks) -> None:
-        self._episode = np.concatenate([thinned(self._episode)[:-1], ticks])
+        self._episode = np.concatenate([thinned(self._episode)[:-1], without_setpoints(ticks)])
         low, high = np.transpose([(sensor.low, sensor.high) for sensor in self.spec.sensors])
         readings, progress = ticks["readings"][~ticks["terminated"]], self._progress
         self._note(
@@ -96,7 +101,8 @@ class FittedLearner(Learner):
         if progress.poor:  # the plant will wait, so the plan may as well know of this episode
             self._abandon()
         only_holding = controller is not None and controller.regulator.reach == math.inf
-        self._note(due=progress.due or self._exploring or progress.wants_a_plan(only_holding))
+        wanted = progress.wants_a_plan(only_holding, tracking=bool(self.spec.setpoints))
+        self._note(due=progress.due or self._exploring or wanted)
         self._follow(self._best)
 
     def sweep(self) -> bool:
@@ -136,7 +142,7 @@ class FittedLearner(Learner):
         if saved["samples"].dtype != self._samples.dtype:
             raise ValueError("the saved samples do not fit this plant")
         progress, stakes = unflatten(Progress, saved, "progress."), unflatten(Stakes, saved, "stakes.")
-        best, explorer = (self._restored(saved, name, progress.beta) for name in ("best.", "explorer."))
+        best, explorer = (self._restored(saved, name) for name in ("best.", "explorer."))
         self._abandon()
         self._samples, self._progress, self._stakes = saved["samples"].copy(), progress, stakes
         self._note(beta=self._beta)
@@ -152,21 +158,27 @@ class FittedLearner(Learner):
         )
         self._follow(self._best)
 
-    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str, beta: float) -> Policy | None:
+    def _restored(self, saved: Mapping[str, NDArray[Any]], prefix: str) -> Policy | None:
         arrays = {
             name.removeprefix(prefix): array for name, array in saved.items() if name.startswith(prefix)
         }
         if not arrays:
             return None
         if "predictor.terms" in arrays:
-            return InheritedPolicy.from_arrays(arrays)
+            return None if self.spec.setpoints else InheritedPolicy.from_arrays(arrays)
         # The actuators are this run's: one that had declared levels may go on with smooth values.
         policy = FittedPolicy.from_arrays(arrays | flatten(Commands.of(self.spec), "commands."))
         if policy.sensors != len(self.spec.sensors):
             raise ValueError("the saved controller does not fit this plant")
-        if beta:  # under --frozen there will be no new plan to carry this run's step size
-            policy.controller.estimator.gain[policy.controller.model.layout.miss :] *= self._beta / beta
-        return policy.compiled()
+        controller = policy.controller
+        model, tracker = controller.model, controller.tracker
+        aims = zip(model.channels.sensor[tracker.channels], tracker.low, tracker.high, strict=True)
+        if list(aims) != [(each.sensor, each.low, each.high) for each in self.spec.setpoints]:
+            return None
+        if self.options.beta is not None:  # under --frozen no new plan will carry this run's step size
+            estimator = controller.estimator.with_step(self.options.beta, model.layout.miss)
+            controller = controller._replace(estimator=estimator)
+        return FittedPolicy(controller).compiled()
 
     def _note(self, **changes: Any) -> None:
         self._progress = self._progress._replace(**changes)
@@ -187,9 +199,10 @@ class FittedLearner(Learner):
             self._samples,
             progress,
             gamma=1 - 1 / max(200, 4 * self.spec.rate_hz) if gamma is None else gamma,
-            beta=self._beta,
+            beta=self.options.beta,
             may_explore=self.options.epsilon is None,
             incumbent=controller if proven else None,
+            gentleness=self.options.gentleness,
         )
 
     def _take(self, plan: Plan) -> None:
@@ -209,11 +222,17 @@ class FittedLearner(Learner):
         progress, epsilon = self._progress, self.options.epsilon
         self._best, self._explorer = best, explorer
         self._excitation = Excitation(self.spec, self.seed, progress.episode)
+        self._trial = FirstTrial(self.spec, np.random.default_rng([self.seed, progress.episode]))
         self._driver = explorer or (best if best and best.learned else None)
-        shaking = epsilon is None and not explorer and progress.stuck(self._stakes.promised)
+        shaking = (
+            epsilon is None
+            and not (explorer or self.spec.setpoints)
+            and progress.stuck(self._stakes.promised)
+        )
         self._epsilon = _SHAKE if shaking else epsilon
         self._exploring = shaking or self._driver is None or explorer is not None
-        self.ready = best is not None and not (progress.due and (progress.poor or not progress.seen))
+        waiting = progress.due and (progress.poor or not progress.seen or self.spec.setpoints)
+        self.ready = best is not None and not waiting
         self.health.update(clipped_readings=progress.clipped, delay_ticks=0, samples=len(self._samples))
         if controller := self._controller():
             drive = controller.model.drive

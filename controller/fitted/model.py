@@ -98,6 +98,12 @@ class Model(NamedTuple):
             return place - layout.drive
         return (place - layout.history) % layout.actuators if place >= layout.history else None
 
+    @property
+    def dead_time(self) -> int:
+        """The ticks before any command has any effect."""
+        taps = self.terms.factors["input"] - self.layout.history
+        return int(min(*self.drive.delay, *(taps[taps >= 0] // self.layout.actuators), self.size))
+
     def predict(self, states: Floats, commands: Floats) -> Floats:
         """The states one tick after each was given its command."""
         after = states.copy()

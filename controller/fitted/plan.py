@@ -3,6 +3,8 @@
 1. Find what the task wants, fit a linear model around its goal, and tune a regulator.
 2. If that does not do all that can be done, fit a model that bends, and tune one for that.
 3. If that does not either, sweep a table for getting there, and see where a regulator should take over.
+
+For setpoints it is shorter: fit the model that predicts best, and tune a tracker.
 """
 
 import functools
@@ -13,16 +15,20 @@ import numpy as np
 
 from epochq.controller.errors import BadInput
 from epochq.controller.fitted.design import Candidate, Designer, best_of
-from epochq.controller.fitted.identify import Surprise, global_model, local_model
+from epochq.controller.fitted.forecast import Forecasts
+from epochq.controller.fitted.identify import Identified, Surprise, global_model, local_model
 from epochq.controller.fitted.objective import Objective, Stakes
 from epochq.controller.fitted.policy import FittedPolicy
 from epochq.controller.fitted.progress import Progress
+from epochq.controller.fitted.refinement import predictive_model
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.tabling import Tabler
 from epochq.controller.fitted.tick import Controller
+from epochq.controller.fitted.tracking import Tuner
 from epochq.controller.plant import Sensor, Spec, actuators_of
 from epochq.controller.ticks import Ticks, tick_dtype
 
+BETA = 0.05
 MOST_STATES = 48
 TABLE_STATES, MOST_TABLE_CHANNELS = 4, 6
 """A table has an axis for each channel, and for hidden states while there are fewer axes than the first."""
@@ -34,6 +40,7 @@ _GOOD_ENOUGH, _SURE_ENOUGH = 0.7, 0.85  # shares of rehearsals: to need no bette
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
 _SURE = 4.0  # in standard errors
 _MOST_CAUTION = 5
+_NO_BETTER = 0.8  # a tracker that leaves this share of the error of doing nothing knows too little to drive
 _INCUMBENCY = 0.03  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
@@ -43,10 +50,11 @@ class Request(NamedTuple):
     samples: Ticks
     progress: Progress
     gamma: float
-    beta: float
+    beta: float | None
     may_explore: bool = True
     incumbent: Controller | None = None
     """One that has worked. It stays unless another does clearly better."""
+    gentleness: float = 1.0
 
 
 class Plan(NamedTuple):
@@ -71,7 +79,8 @@ def make_plan(request: Request) -> Plan:
                 first_own, changed = progress.episode, surprise.share > _CHANGED
                 samples = samples[samples["episode"] >= first_own * changed]
             series = Series(request.spec, samples, progress.echo, first_own)
-            plan = _plan(request, series) if len(series.rows(1)) >= _FEWEST_ROWS else Plan()
+            planner = _plan_to_track if request.spec.setpoints else _plan
+            plan = planner(request, series) if len(series.rows(1)) >= _FEWEST_ROWS else Plan()
         except np.linalg.LinAlgError:
             plan = Plan(trouble="no model fits the samples; a sensor may be broken")
     return plan._replace(first_own=first_own, changed=changed)
@@ -88,11 +97,23 @@ def _surprise(request: Request) -> Surprise:
     return Surprise(0.0, 0.0)
 
 
+def _plan_to_track(request: Request, series: Series) -> Plan:
+    middle = series.values[series.sound].mean(axis=0)
+    middle[series.tracked] = [each.low / 2 + each.high / 2 for each in series.spec.setpoints]
+    found = predictive_model(series, MOST_STATES, middle)
+    tuner = Tuner(series, found, request.beta, request.gentleness)
+    controller, outcome = tuner.tuned()
+    trouble = _trouble(series, found, outcome.failures < 0.5)
+    useless = not outcome.failures and outcome.error > _NO_BETTER * tuner.rehearsed(tuner.idle).error
+    return Plan(None if useless else controller, None, Stakes(0.0, 0.0), trouble)
+
+
 def _plan(request: Request, series: Series) -> Plan:
     objective, progress = Objective(series, request.gamma), request.progress
     series.ignore_clocks(np.isinf(objective.goal.widths))
     caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
-    design = functools.partial(Designer, series, objective, beta=request.beta, caution=caution)
+    beta = BETA if request.beta is None else request.beta
+    design = functools.partial(Designer, series, objective, beta=beta, caution=caution)
     designer = design(local_model(series, MOST_STATES, objective.goal.centre))
     best, explorer = designer.regulated(), None
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
@@ -122,7 +143,7 @@ def _plan(request: Request, series: Series) -> Plan:
     stakes = objective.stakes._replace(
         promised=best.verdict.success >= _SURE_ENOUGH, flawless=best.verdict.flawless >= _SURE_ENOUGH
     )
-    return Plan(best.controller, explorer, stakes, _trouble(designer, best))
+    return Plan(best.controller, explorer, stakes, _trouble(series, designer.found, best.verdict.success > 0))
 
 
 def _falls_short(candidate: Candidate) -> bool:
@@ -140,14 +161,14 @@ def _unless_incumbent(
     return kept if doubtful or needless else best_of([kept, best])
 
 
-def _trouble(designer: Designer, best: Candidate) -> str:
-    series, found, names = designer.series, designer.found, actuators_of(designer.series.spec)
+def _trouble(series: Series, found: Identified, promising: bool) -> str:
+    names = actuators_of(series.spec)
     idle = sorted({*np.flatnonzero(np.ptp(series.commands.levels, axis=0)).tolist()} - found.acting(_SURE))
     if len(idle) == found.model.layout.actuators or (idle and names):
         which = ", ".join(names[index] for index in idle) if names else "the action"
         return f"{which} has no effect on any sensor; check the wiring and the power"
     worst = int(found.unexplained.argmax())
-    if best.verdict.success or found.unexplained[worst] > 0.5:
+    if promising or found.unexplained[worst] > 0.5:
         return (
             f"the model predicts badly, {series.sensors[worst].name} worst; "
             "a sensor may be missing or too coarse, or the ticks too slow"
@@ -169,7 +190,7 @@ def check_size(spec: Spec) -> None:
 
 
 @functools.cache
-def compile_kernels() -> None:
+def compile_kernels(tracking: bool) -> None:
     """Plan for a tiny made-up plant, which passes through every kernel."""
     spec = Spec(
         actions=2,
@@ -183,3 +204,5 @@ def compile_kernels() -> None:
     controller = make_plan(Request(spec, samples, Progress(), 0.5, 0.05)).controller
     assert controller
     FittedPolicy(controller).compiled()
+    if tracking:
+        Forecasts(Series(spec, samples), 4).errors(controller.model, controller.estimator)

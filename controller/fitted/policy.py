@@ -3,7 +3,7 @@
 import functools
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -23,12 +23,13 @@ _NOT_A_NUMBER = -3
 
 
 class FittedPolicy(Policy):
-    kind = "fitted"
+    kind, keeps_to_limits = "fitted", True
 
     def __init__(self, controller: Controller) -> None:
         self.controller, model = controller, controller.model
         self.sensors = len(model.values) + int((model.channels.sine >= 0).sum())
-        self._memory, self._smooth = Memory.of(model), controller.commands.smooth
+        self._memory, self._smooth = Memory.of(controller), controller.commands.smooth
+        self._ranges = np.transpose([controller.tracker.low, controller.tracker.high]).tolist()
         self._port = np.zeros(self.sensors + model.layout.actuators)
         port, values = self._port.data.cast("B"), struct.Struct(f"{model.layout.actuators}d")
         self._read = functools.partial(struct.Struct(f"{self.sensors}d").pack_into, port, 0)
@@ -50,8 +51,23 @@ class FittedPolicy(Policy):
                 applied = BY_VALUE
             level = self._tick(NO_ACTION if applied is None else applied, trusted)
         if level == _NOT_A_NUMBER:
+            if np.isnan(self._memory.setpoints).any():
+                self.aim(())
             raise BadInput(f"the policy needs {self.sensors} readings and no NaN, not {observation}")
         return self._values() if self._smooth else level
+
+    def aim(self, setpoints: Sequence[float]) -> None:
+        """A value outside its range counts as the nearer end."""
+        memory = self._memory.setpoints
+        try:
+            for number, (value, (low, high)) in enumerate(zip(setpoints, self._ranges, strict=True)):
+                if not math.isfinite(value):
+                    raise ValueError
+                memory[number] = min(max(value, low), high)
+        except (TypeError, ValueError):
+            raise BadInput(
+                f"the policy needs a list of {len(memory)} finite setpoints, not {setpoints!s:.80}"
+            ) from None
 
     def reset(self) -> None:
         self._memory.state[0] = 0
@@ -65,10 +81,14 @@ class FittedPolicy(Policy):
     def learned(self) -> bool:
         _, model, _, regulator, table, *_ = self.controller
         driven = any(model.actuator_at(place) is not None for place in model.terms.factors["input"].tolist())
-        return driven and bool(regulator.cost.any() or table.worth.size)
+        return driven and bool(
+            regulator.cost.any() or table.worth.size or self.controller.tracker.gains.any()
+        )
 
     def survey(self, observations: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
         twin, actions, values = type(self)(self.controller), [], []
+        asked, middle = self._memory.setpoints, [low / 2 + high / 2 for low, high in self._ranges]
+        twin.aim(np.where(np.isnan(asked), middle, asked).tolist())
         for observation in observations.tolist():
             twin.reset()
             actions.append(twin.act(observation))
@@ -97,6 +117,9 @@ def _tick(controller: Controller, memory: Memory, port: Floats, applied: int, tr
     values, fresh = len(port) - actuators, trusted
     for sensor in range(values):
         if not math.isfinite(port[sensor]):
+            return _NOT_A_NUMBER
+    for setpoint in memory.setpoints:
+        if math.isnan(setpoint):
             return _NOT_A_NUMBER
     for channel in range(len(memory.measured)):
         value = channel_value(model.channels, port, channel)

@@ -47,16 +47,16 @@ class Progress(NamedTuple):
         """
         return self.poor >= (8 if self.failed or promised else 4) and self.poor.bit_count() == 1
 
-    def wants_a_plan(self, only_holding: bool) -> bool:
+    def wants_a_plan(self, only_holding: bool, tracking: bool) -> bool:
         """A regulator that works is left alone unless it came from very few ticks.
 
-        Ticks spent holding still under feedback show no better model.
+        Ticks spent holding still under feedback show no better model, but steps of a setpoint do.
         """
         if self.failed or self.stuck() or 0 < self.setbacks <= _EAGER_SETBACKS:
             return True
-        if only_holding and self.streak and self.planned_at >= _WELL_FOUNDED:
+        if only_holding and not tracking and self.streak and self.planned_at >= _WELL_FOUNDED:
             return False
-        return self.seen >= (1.25 if self.setbacks else 2) * self.planned_at
+        return self.seen >= (1.25 if self.setbacks or tracking else 2) * self.planned_at
 
     def after(self, ticks: Ticks, stakes: Stakes) -> Self:
         """With one more episode. Empty `stakes` are never met, which suits one that explored."""

@@ -14,6 +14,7 @@ from epochq.controller.jit import inline
 from epochq.controller.plant import Floats
 
 _COMMAND_STEP = 0.4
+_PASSES = 3
 
 
 class Regulator(NamedTuple):
@@ -42,19 +43,57 @@ class Weights(NamedTuple):
     """A factor for the channels that only have to stay within limits."""
 
 
-class Linearised:
+def slope_steps(found: Identified) -> Floats:
+    """For each entry of the state, how far to look each way for the model's slope."""
+    steps, drive = np.full(found.model.size, _COMMAND_STEP), found.model.layout.drive
+    steps[1:drive] = 0.1 * found.scales[1:drive]
+    return steps
+
+
+class OperatingPoint:
+    """The model's nearest point of rest to some values, and its slopes there."""
+
+    def __init__(self, found: Identified, values: Floats, freedom: Floats) -> None:
+        """`freedom` is how far each channel may be from its value."""
+        model, self.steps = found.model, slope_steps(found)
+        rest, self.command = self._solve(found, values, freedom)
+        self.slopes = model.slopes(rest, self.steps)
+        self.drift = (model.predict(rest, self.command[None]) - rest)[0, : model.size]
+        """What is left of its motion in a tick."""
+        self.rest = rest[0, : model.size]
+        self.rest[0] = 0
+
+    def _solve(self, found: Identified, values: Floats, freedom: Floats) -> tuple[Floats, Floats]:
+        """Gauss-Newton on the values and the command, for no change, as near as can be to those wanted."""
+        model, layout, channels = found.model, found.model.layout, len(values)
+        wanted = np.concatenate([values, np.zeros(layout.actuators)])
+        freedom = np.concatenate([freedom, np.ones(layout.actuators)])
+        tolerances = (found.process_noise + found.doubt + 0.01 * model.changes(found.states).std(axis=0))[
+            :, None
+        ]
+        point = wanted
+        for _ in range(3):
+            state = model.states(point[None, :channels], point[channels:])
+            slopes = model.slopes(state, self.steps)
+            taps = slopes[:, layout.history :].reshape(channels, -1, layout.actuators).sum(axis=1)
+            slopes = np.hstack([slopes[:, model.values], slopes[:, layout.drive : layout.miss] + taps])
+            left = model.changes(state).T + slopes @ (wanted - point)[:, None]
+            design = np.vstack([slopes * freedom / tolerances, np.eye(len(point))])
+            target = np.vstack([-left / tolerances, np.zeros((len(point), 1))])
+            point = wanted + freedom * np.clip(np.linalg.lstsq(design, target)[0][:, 0], -8, 8)
+            point[channels:] = np.clip(point[channels:], -1, 1)
+        return model.states(point[None, :channels], point[channels:]), point[channels:]
+
+
+class Linearised(OperatingPoint):
     """The model around its nearest point of rest to the goal."""
 
-    def __init__(self, found: Identified, goal: Goal, gamma: float) -> None:
-        model, layout = found.model, found.model.layout
-        self._found, self._goal, self._gamma = found, goal, gamma
-        self.steps = steps = np.full(model.size, _COMMAND_STEP)
-        steps[1 : layout.drive] = 0.1 * found.scales[1 : layout.drive]
-        rest, self._command = self._rest()
-        self.a, self.b = model.linearised(model.slopes(rest, steps))
-        self.rest = rest[0, : model.size]
-        self.a[1:, 0] = (model.predict(rest, self._command[None]) - rest)[0, 1 : model.size]
-        self.rest[0] = 0
+    def __init__(self, found: Identified, goal: Goal, gamma: float, hold: int) -> None:
+        """`hold` is the ticks for which each command has to stay."""
+        super().__init__(found, goal.centre, np.minimum(goal.widths / 4, found.scales[found.model.values]))
+        self._found, self._goal, self._gamma, self._hold = found, goal, gamma, hold
+        self.a, self.b = found.model.linearised(self.slopes)
+        self.a[1:, 0] = self.drift[1:]
 
     def regulator(self, weights: Weights) -> Regulator:
         model, layout, scales, goal = (
@@ -79,38 +118,21 @@ class Linearised:
         root, kept = self._gamma**0.1, np.r_[: layout.sines, layout.history : model.size]
         a = (root * self.a * scales / scales[:, None])[np.ix_(kept, kept)]
         b, costly = (root * self.b / scales[:, None])[kept], costly[:, kept]
+        a, b = _held(a, b, self._hold)
         effort = weights.effort * np.eye(actuators)
         value = riccati(a, b, costly.T @ costly, effort, math.ceil(math.log2(5 / (1 - self._gamma))))
         curvature, gain = effort + b.T @ value @ b, np.zeros((actuators, model.size))
         gain[:, kept] = -np.linalg.solve(curvature, b.T @ value @ a) / scales[kept]
-        gain[:, 0] += self._command
+        gain[:, 0] += self.command
         own = slice(1, layout.drive)
         cost = value[own, own] / np.outer(scales[own], scales[own])
         return Regulator(self.rest, gain, curvature, cost, math.inf)
 
-    def _rest(self) -> tuple[Floats, Floats]:
-        """Gauss-Newton on the values and the command, for no change at the least distance from the goal."""
-        found, goal = self._found, self._goal
-        model, layout, channels = found.model, found.model.layout, len(goal.centre)
-        wanted = np.concatenate([goal.centre, np.zeros(layout.actuators)])
-        freedom = np.concatenate(
-            [np.minimum(goal.widths / 4, found.scales[model.values]), np.ones(layout.actuators)]
-        )
-        tolerances = (found.process_noise + found.doubt + 0.01 * model.changes(found.states).std(axis=0))[
-            :, None
-        ]
-        point = wanted
-        for _ in range(3):
-            state = model.states(point[None, :channels], point[channels:])
-            slopes = model.slopes(state, self.steps)
-            taps = slopes[:, layout.history :].reshape(channels, -1, layout.actuators).sum(axis=1)
-            slopes = np.hstack([slopes[:, model.values], slopes[:, layout.drive : layout.miss] + taps])
-            left = model.changes(state).T + slopes @ (wanted - point)[:, None]
-            design = np.vstack([slopes * freedom / tolerances, np.eye(len(point))])
-            target = np.vstack([-left / tolerances, np.zeros((len(point), 1))])
-            point = wanted + freedom * np.clip(np.linalg.lstsq(design, target)[0][:, 0], -8, 8)
-            point[channels:] = np.clip(point[channels:], -1, 1)
-        return model.states(point[None, :channels], point[channels:]), point[channels:]
+
+def _held(a: Floats, b: Floats, ticks: int) -> tuple[Floats, Floats]:
+    """A and B for one command that is held for so many ticks."""
+    joint = np.linalg.matrix_power(np.block([[a, b], [np.zeros(b.T.shape), np.eye(b.shape[1])]]), ticks)
+    return joint[: len(a), : len(a)], joint[: len(a), len(a) :]
 
 
 @inline
@@ -138,6 +160,20 @@ def best_command(regulator: Regulator, deviations: Floats, command: Floats) -> N
         for index in range(len(regulator.rest)):
             total += regulator.gain[actuator, index] * deviations[index]
         command[actuator] = total
+
+
+@inline
+def best_within_range(regulator: Regulator, command: Floats, best: Floats) -> None:
+    """Bring the command within ±1, with the other actuators making up for any that cannot do their part."""
+    for actuator in range(len(command)):
+        best[actuator] = command[actuator]
+        command[actuator] = min(max(command[actuator], -1.0), 1.0)
+    for _ in range(_PASSES):  # of coordinate descent
+        for one in range(len(command)):
+            slope = 0.0
+            for other in range(len(command)):
+                slope += regulator.curvature[one, other] * (command[other] - best[other])
+            command[one] = min(max(command[one] - slope / regulator.curvature[one, one], -1.0), 1.0)
 
 
 @inline

@@ -8,7 +8,7 @@ from epochq.controller.fitted.goal import Goal
 from epochq.controller.fitted.model import Model
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
-from epochq.controller.fitted.table import Grid, Table
+from epochq.controller.fitted.table import MOST_TICKS_AHEAD, Grid, Table
 from epochq.controller.plant import Floats, Sensor
 
 _FEWEST_NODES, _MOST_NODES = 5, 250
@@ -27,6 +27,7 @@ class Resolution:
         self, series: Series, model: Model, goal: Goal, states: Floats, room: float = _MARGIN
     ) -> None:
         self._model, self._levels, axes = model, series.commands.levels, model.layout.drive - 1
+        self._hold = series.commands.limits.hold
         self._sensors: list[Sensor | None] = [None] * axes
         self.periods, self._centre, self._widths = np.zeros(axes), np.zeros(axes), np.full(axes, np.inf)
         places = model.values - 1
@@ -72,10 +73,11 @@ class Resolution:
         return Grid.of(axes, self.periods)
 
     def stride(self, grid: Grid) -> int:
-        """Ticks in a move: enough to cross a cell, since every interpolation blurs."""
+        """Ticks in a move: enough to cross a cell, since every interpolation blurs, or a relay's hold."""
         cells = np.array([np.median(np.diff(axis)) if len(axis) > 1 else np.inf for axis in grid.axes])
         work = len(self._levels) * (len(self._model.terms.products) + len(self._model.terms.factors) + 15)
-        return int(np.clip(1 / np.sqrt(np.mean((self._moves / cells) ** 2)), 1, max(_TICK_BUDGET // work, 1)))
+        crossing = 1 / np.sqrt(np.mean((self._moves / cells) ** 2))
+        return max(int(min(crossing, _TICK_BUDGET // work)), min(self._hold, MOST_TICKS_AHEAD))
 
     def _points(self, states: Floats) -> Floats:
         points = states[:, 1 : 1 + len(self.periods)]

@@ -4,13 +4,21 @@ import numpy as np
 
 from epochq.controller.fitted.signals import Flags, Ints
 from epochq.controller.plant import Floats
-from epochq.controller.ticks import Ticks
+from epochq.controller.ticks import Ticks, tick_dtype
 
 CAPACITY = 3000
 _STRETCH = 200  # ticks are kept or dropped in stretches, because a sample needs its past
 _ENDING_WORTH = 0.5
 _HUGE = 1e30
 _MOST_ECHO = 30
+
+
+def without_setpoints(ticks: Ticks) -> Ticks:
+    """A model has no use for them, and samples then serve any task on the same plant."""
+    samples = np.zeros(len(ticks), tick_dtype(ticks["readings"].shape[1], ticks["command"].shape[1]))
+    for name in {*(samples.dtype.names or ())} - {"setpoints"}:
+        samples[name] = ticks[name]
+    return samples
 
 
 def joined(samples: Ticks) -> Flags:

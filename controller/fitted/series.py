@@ -32,7 +32,7 @@ class Series:
         readings, follows = np.clip(samples["readings"], -1e60, 1e60), joined(samples)
         linked = follows & samples["trusted"]
         moves = np.diff(readings, axis=0, prepend=readings[:1])
-        self.channels = channels or Channels.of(spec.sensors, readings, moves[linked])
+        self.channels = channels or Channels.of(spec, readings, moves[linked])
         self.sensors = self.channels.sensors(spec.sensors)
         self.values = self.channels.values(readings)
         moves = self.channels.shortest(np.diff(self.values, axis=0, prepend=self.values[:1]))
@@ -151,6 +151,11 @@ class Series:
         """The least and the most of each channel."""
         values = self.values[self.sound] if self.sound.any() else self.values
         return values.min(axis=0), values.max(axis=0)
+
+    @property
+    def tracked(self) -> Ints:
+        """The channel of each setpoint."""
+        return np.searchsorted(self.channels.sensor, [each.sensor for each in self.spec.setpoints])
 
     def starts(self) -> Floats:
         """The channels' values at the start of each episode."""

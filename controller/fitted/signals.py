@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.jit import inline
-from epochq.controller.plant import Floats, Sensor, Spec
+from epochq.controller.limiter import Limits
+from epochq.controller.plant import Action, Floats, Sensor, Spec
 from epochq.controller.ticks import Ticks
 
 Ints = NDArray[np.int64]
@@ -30,6 +31,7 @@ class Commands(NamedTuple):
     off: Floats
     """The command that is in force while the plant is stopped."""
     smooth: bool
+    limits: Limits
 
     @classmethod
     def of(cls, spec: Spec) -> "Commands":
@@ -44,7 +46,9 @@ class Commands(NamedTuple):
         middle, half_range = low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0)
         levels = np.ascontiguousarray((values - middle) / half_range)
         off = np.clip(-middle / half_range, -2, 2) if spec.action_values else levels.mean(0)
-        return cls(levels, middle, half_range, low.copy(), high.copy(), off, bool(spec.actuator_ranges))
+        steps, hold = Limits.of(spec, len(off))
+        limits, smooth = Limits(steps / half_range, hold), bool(spec.actuator_ranges)
+        return cls(levels, middle, half_range, low.copy(), high.copy(), off, smooth, limits)
 
     def applied_in(self, ticks: Ticks) -> Floats:
         """The command that was in force on the way to each tick."""
@@ -55,6 +59,11 @@ class Commands(NamedTuple):
             else self.levels[ticks["applied"]]
         )
         return np.where((ticks["step"] == 0)[:, None], self.off, commands)
+
+    def action(self, command: Floats) -> Action:
+        if not self.smooth:
+            return int(self.nearest(command))
+        return tuple(np.clip(self.middle + self.half_range * command, self.low, self.high).tolist())
 
     def nearest(self, commands: Floats) -> Ints:
         """The declared action that is most like each command."""
@@ -73,11 +82,12 @@ class Channels(NamedTuple):
     """Radians per unit, or 0 where the channel is not known to be an angle."""
 
     @classmethod
-    def of(cls, sensors: tuple[Sensor, ...], readings: Floats, moves: Floats) -> "Channels":
+    def of(cls, spec: Spec, readings: Floats, moves: Floats) -> "Channels":
         """Angles are declared, or show in the `readings` and in their `moves` from tick to tick."""
-        pairs = _circles(readings)
+        tracked = {each.sensor for each in spec.setpoints}
+        pairs = [pair for pair in _circles(readings) if tracked.isdisjoint(pair)]
         rows = [(cosine, sine, math.tau, 1.0) for cosine, sine in pairs]
-        for index, sensor in enumerate(sensors):
+        for index, sensor in enumerate(spec.sensors):
             if not any(index in pair for pair in pairs):
                 width = sensor.high - sensor.low
                 wraps = sensor.wraps or _goes_round(np.abs(moves[:, index]), width)

@@ -41,8 +41,10 @@ class Structure(NamedTuple):
     inertia: Inertia
 
 
-def find_structure(series: Series, most_states: int, around: Floats) -> Structure:
-    search = _Search(series, most_states, around)
+def find_structure(
+    series: Series, most_states: int, around: Floats, most_order: int = MOST_ORDER
+) -> Structure:
+    search = _Search(series, most_states, around, most_order)
     search.choose_orders()
     if own_drives := 1 < len(search.choice) <= _MOST_UNLIKE:
         search.choose_own_drives()
@@ -56,10 +58,10 @@ def find_structure(series: Series, most_states: int, around: Floats) -> Structur
 class _Search:
     """`options` are the drives to try, and `choice` has one of them for each actuator."""
 
-    def __init__(self, series: Series, most_states: int, around: Floats) -> None:
+    def __init__(self, series: Series, most_states: int, around: Floats, most_order: int) -> None:
         self._series, self._most_states, self._around = series, most_states, around
         channels, count, actuators = len(series.sensors), len(series.rows(1)), series.past.shape[2]
-        highest = min(2 + count // 50, max(3, 8 // channels), MOST_ORDER, most_states - channels + 1)
+        highest = min(2 + count // 50, max(3, 8 // channels), most_order, most_states - channels + 1)
         while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
             highest -= 1
         self._rows = _most_telling(series, _one_sector(series, series.rows(highest), around))

@@ -14,7 +14,7 @@ from epochq.controller.fitted.signals import Ints
 from epochq.controller.jit import inline, lean
 from epochq.controller.plant import Floats
 
-MOST_AXES = 8
+MOST_AXES, MOST_TICKS_AHEAD = 8, 1000
 
 
 class Grid(NamedTuple):

@@ -7,10 +7,20 @@ import numpy as np
 
 from epochq.controller.fitted.estimator import Estimator, correct, restart
 from epochq.controller.fitted.model import Model, advance, remember
-from epochq.controller.fitted.regulator import Regulator, best_command, best_level, cost_to_go, deviate
-from epochq.controller.fitted.signals import Commands
+from epochq.controller.fitted.regulator import (
+    Regulator,
+    best_command,
+    best_level,
+    best_within_range,
+    cost_to_go,
+    deviate,
+)
+from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.signals import Commands, Ints
 from epochq.controller.fitted.table import Simplex, Table, best_move
-from epochq.controller.jit import lean
+from epochq.controller.fitted.tracker import Tracker, track
+from epochq.controller.jit import inline, lean
+from epochq.controller.limiter import limit
 from epochq.controller.plant import Floats
 
 GRIP = 4.0
@@ -35,6 +45,25 @@ class Controller(NamedTuple):
     scale: Scale
     echo: int
     """A command that the plant reports as applied was sent this many ticks before the latest."""
+    tracker: Tracker
+    """If it has any setpoints, it drives, and the regulator only prices the declared actions."""
+
+    @classmethod
+    def idle(cls, series: Series, model: Model, rest: Floats) -> "Controller":
+        """One that heeds no reading, and leaves the actuators off."""
+        layout, commands, channels = model.layout, series.commands, len(model.values)
+        gain, cost = np.zeros((layout.actuators, model.size)), np.zeros((layout.drive - 1,) * 2)
+        gain[:, 0] = commands.off
+        return cls(
+            commands,
+            model,
+            Estimator(np.zeros((layout.sines, channels)), np.ones(channels), 0.0),
+            Regulator(rest, gain, np.eye(len(gain)), cost, math.inf),
+            Table.none(),
+            Scale(math.nan, 1.0, 0.0),
+            series.echo,
+            Tracker.none(),
+        )
 
 
 class Memory(NamedTuple):
@@ -43,7 +72,12 @@ class Memory(NamedTuple):
     state: Floats
     """Its entry 0 is 0 until the first tick."""
     measured: Floats
+    setpoints: Floats
     command: Floats
+    last: Floats
+    """The latest command, whatever has become of the state."""
+    sent: Ints
+    """Its number if it is a declared action, or else -1, and the ticks for which it has still to be held."""
     value: Floats
     """Of the latest choice."""
     holding: Floats
@@ -53,40 +87,59 @@ class Memory(NamedTuple):
     simplex: Simplex
 
     @classmethod
-    def of(cls, model: Model) -> "Memory":
+    def of(cls, controller: Controller) -> "Memory":
+        model, setpoints = controller.model, np.full(len(controller.tracker.channels), math.nan)
         command, measured = np.zeros(model.layout.actuators), np.zeros(len(model.values))
         state, ahead, end = 0 * model.states(np.tile(measured, (3, 1)), command)
-        return cls(state, measured, command, np.zeros(1), np.zeros(1), ahead, end, Simplex.empty())
+        last, sent, (value, holding) = command.copy(), np.zeros(2, np.int64), np.zeros((2, 1))
+        return cls(
+            state, measured, setpoints, command, last, sent, value, holding, ahead, end, Simplex.empty()
+        )
 
 
 @lean
 def control(controller: Controller, memory: Memory, fresh: bool, learn: bool) -> int:
     """From `memory.measured` to `memory.command`. Returns the declared action's number, or -1 if none."""
-    model, regulator, commands = controller.model, controller.regulator, controller.commands
+    model, commands = controller.model, controller.commands
     state, command = memory.state, memory.command
     if state[0]:
         advance(model, state)
+    else:
+        memory.sent[1] = 0
+        for actuator in range(len(command)):
+            memory.last[actuator] = min(max(commands.off[actuator], -1.0), 1.0)
     if not state[0] or (fresh and not correct(model, controller.estimator, state, memory.measured, learn)):
         restart(model, state, memory.measured, commands.off)
         memory.holding[0] = 0
 
-    level = -1
-    deviate(model, regulator, state, memory.ahead)
-    cost = cost_to_go(regulator, memory.ahead)
-    memory.holding[0] = regulator.reach == math.inf or cost < regulator.reach * (
-        GRIP if memory.holding[0] else 1
-    )
-    if memory.holding[0]:
-        memory.value[0] = -controller.scale.per_cost * cost
-        best_command(regulator, memory.ahead, command)
-        if not commands.smooth:
-            level = best_level(regulator, command, commands.levels)
-    else:
-        level, memory.value[0] = best_move(
-            model, controller.table, commands.levels, state, memory.ahead, memory.end, memory.simplex
-        )
-    for actuator in range(len(command)):
-        wanted = command[actuator] if level < 0 else commands.levels[level, actuator]
-        command[actuator] = min(max(wanted, -1.0), 1.0) if wanted == wanted else commands.off[actuator]
+    if not memory.sent[1]:
+        level = memory.sent[0] = _choose(controller, memory)
+        for actuator in range(len(command)):
+            wanted = command[actuator] if level < 0 else commands.levels[level, actuator]
+            command[actuator] = min(max(wanted, -1.0), 1.0) if wanted == wanted else commands.off[actuator]
+    memory.sent[1] = limit(commands.limits, command, memory.last, memory.sent[1])
     remember(model, state, command)
-    return level
+    return int(memory.sent[0])
+
+
+@inline
+def _choose(controller: Controller, memory: Memory) -> int:
+    """The best declared action, or -1 with the best command in `memory.command`."""
+    model, regulator, commands = controller.model, controller.regulator, controller.commands
+    state, command, ahead = memory.state, memory.command, memory.ahead
+    if len(memory.setpoints):
+        track(model, controller.tracker, memory.setpoints, commands.off, state, ahead, memory.end, command)
+        if commands.smooth:
+            best_within_range(regulator, command, ahead)
+    else:
+        deviate(model, regulator, state, ahead)
+        cost, reach = cost_to_go(regulator, ahead), regulator.reach * (GRIP if memory.holding[0] else 1)
+        memory.holding[0] = reach == math.inf or cost < reach
+        if not memory.holding[0]:
+            level, memory.value[0] = best_move(
+                model, controller.table, commands.levels, state, ahead, memory.end, memory.simplex
+            )
+            return level
+        memory.value[0] = -controller.scale.per_cost * cost
+        best_command(regulator, ahead, command)
+    return -1 if commands.smooth else best_level(regulator, command, commands.levels)

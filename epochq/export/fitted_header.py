@@ -20,37 +20,47 @@ _NO_GAIN = 1e-8  # on a past command, where a float would lose it
 def fitted_header(run: SavedRun, shared: dict[str, Any]) -> tuple[str, str]:
     controller: Controller = run.policy.controller
     commands, reach = controller.commands, controller.regulator.reach
-    tabled, regulated = reach != math.inf, reach != -math.inf
-    constants, parts = _Constants(controller), ["opening", "model", "estimator"]
+    tracking, manifest = len(controller.tracker.channels), run.manifest
+    tabled, regulated = reach != math.inf, reach != -math.inf and not tracking
+    constants, parts = _Constants(controller), ["opening", "model", "estimator", "limiter"]
     constants.add_model()
     constants.add_estimator()
+    constants.add_floats("steps", commands.limits.steps)
+    if regulated or tracking:
+        constants.add_prices()
+        parts.append("prices")
+    if tracking:
+        constants.add_tracker()
+        parts.append("tracker")
     if regulated:
         constants.add_regulator(tabled)
         parts.append("regulator")
     if tabled:
         constants.add_table()
         parts.append("worth")
-    parts.append("tick")
-    if run.manifest.action_values:
-        constants.add_floats("values", np.array(run.manifest.action_values))
+    parts += ["tick"] if manifest.actuator_rates else ["tick", "action"]  # a declared action would jump
+    if manifest.action_values:
+        constants.add_floats("values", np.array(manifest.action_values))
         parts += ["values", "command" if commands.smooth else "command_by_action"]
     if commands.smooth:
         constants.add_records(
             "ranges", zip(commands.middle, commands.half_range, commands.low, commands.high, strict=True)
         )
-    floats = (
-        (3 if tabled else 2) * constants.size + len(controller.model.terms.factors) + 3 * shared["sensors"]
-    )
+    states = 3 if tabled or tracking else 2
+    floats = states * constants.size + len(controller.model.terms.factors) + 3 * shared["sensors"]
     fields = {
         "tabled": int(tabled),
         "regulated": int(regulated),
+        "setpoint_count": tracking,
+        "setpoint_names": listing([each.name for each in manifest.setpoints], "Setpoints"),
+        "hold": commands.limits.hold,
         "flash": constants.flash,
-        "code": _CODE_BYTES + tabled * _TABLE_CODE_BYTES,
+        "code": _CODE_BYTES + bool(tabled or tracking) * _TABLE_CODE_BYTES,
         "ram": 4 * floats + _CALL_BYTES,
-        "actuator_names": listing(run.manifest.actuators, "Actuators"),
+        "actuator_names": listing(manifest.actuators, "Actuators"),
     }
     text = filled(parts, shared | constants.fields | fields) + "\n#endif\n"
-    call = "command" if commands.smooth else "action"
+    call = "command" if commands.smooth or tracking else "action"
     return text, f"{shared['name']}_{call}(), with {constants.flash:,} bytes of tables"
 
 
@@ -73,6 +83,7 @@ class _Constants:
             layout.history + (model.drive.delay.max() + 1) * layout.actuators,
             *model.terms.factors["input"],
             *np.flatnonzero(self._gain.any(axis=0)),
+            controller.tracker.gains.shape[3] - len(controller.tracker.channels) - 1,
         )
         self.size = int(oldest + layout.actuators - (oldest - layout.history) % layout.actuators)
         """Of the state, without the old commands that nothing reads."""
@@ -123,17 +134,34 @@ class _Constants:
         self._add_matrix("kalman", gain * self._units / self._unit[: len(gain), None])
 
     def add_regulator(self, tabled: bool) -> None:
-        regulator, levels, unit = self._controller.regulator, self._controller.commands.levels, self._unit
+        regulator, unit = self._controller.regulator, self._unit
         self.add_floats("rest", ((regulator.rest - self._origin) / unit)[: self.size])
         self._add_matrix("gain", self._gain)
-        # (level - best)' curvature (level - best), less the square of the best, which would drown the rest.
-        slopes = levels @ (regulator.curvature + regulator.curvature.T) / np.abs(regulator.curvature).max()
-        self.add_floats("prices", np.column_stack([(slopes * levels).sum(axis=1) / 2, -slopes]))
         reach = {"reach": _text(float(regulator.reach)), "grip": _text(GRIP)}
         self.fields |= reach | {"cost": "", "cost_count": 0}
         if tabled:
             cost = np.pad(regulator.cost, (1, 0))
             self._add_matrix("cost", cost * unit[: len(cost)] * unit[: len(cost), None])
+
+    def add_prices(self) -> None:
+        """(level - best)' curvature (level - best), less the best's square, which would drown the rest."""
+        levels, curvature = self._controller.commands.levels, self._controller.regulator.curvature
+        slopes = levels @ (curvature + curvature.T) / np.abs(curvature).max()
+        self.add_floats("prices", np.column_stack([(slopes * levels).sum(axis=1) / 2, -slopes]))
+
+    def add_tracker(self) -> None:
+        tracker = self._controller.tracker
+        (count, nodes, _, inputs), places = (
+            tracker.gains.shape,
+            self._controller.model.values[tracker.channels],
+        )
+        origins, units = self._origin[places], self._unit[places]
+        sizes = np.array([tracker.low - origins, tracker.high - origins, tracker.knees, tracker.caps]) / units
+        self.add_records("loops", zip(tracker.channels, *sizes, strict=True))
+        self.add_floats("gains", tracker.gains * np.concatenate([units, self._unit[: inputs - count]]))
+        self._add_matrix("idling", tracker.idling)
+        self.fields |= {"nodes_per_range": nodes, "inputs": inputs, "lead": tracker.lead}
+        self.fields["idling_count"] = np.count_nonzero(tracker.idling)
 
     def add_table(self) -> None:
         table, worth = self._controller.table, pack_worth(self._controller)

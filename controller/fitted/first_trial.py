@@ -1,0 +1,111 @@
+"""Drives a plant of which nothing is known: random pulses that start gently, grow, and turn back in time.
+
+As in a relay experiment, they lean towards the setpoints. Which way an actuator moves a reading is taken
+from a running regression of the reading's changes on the commands.
+"""
+
+import math
+
+import numpy as np
+
+from epochq.controller.fitted.signals import Commands
+from epochq.controller.plant import Action, Floats, Observation, Spec
+
+_FIRST_SIZE, _LARGEST_SIZE = 0.12, 1.0  # of a pulse, in commands, whose range is 2
+_LONGEST_PULSE, _PULSE_GROWTH = 60, 0.3  # in ticks, and in ticks for each tick so far
+_COAST, _RETREAT, _BASE_MEMORY = 10, 3, 32  # in ticks
+_HASTE = 0.03  # a reading that covers this share of its scale in a tick makes the pulses shrink
+_ROOM, _ROOM_PAST_SETPOINTS = 0.6, 0.2  # the share of the way to a limit that a reading may go
+_MEMORIES = np.array([[1.0], [3.0], [9.0], [27.0]])  # of the regression's inputs, in ticks
+_RESPONSES = np.sum(1 - (1 - 1 / _MEMORIES) ** np.arange(1, 25), axis=1)  # to a step, over that many ticks
+
+
+class _Effects:
+    """Least squares for how each reading moves with the commands of late, and by itself."""
+
+    def __init__(self, sensors: int, actuators: int) -> None:
+        self._past, inputs = np.zeros((len(_MEMORIES), actuators)), len(_MEMORIES) * actuators + 1 + sensors
+        self._gram, self._moments = np.zeros((inputs, inputs)), np.zeros((inputs, sensors))
+
+    def note(self, effort: Floats, place: Floats, move: Floats) -> None:
+        self._past += (effort - self._past) / _MEMORIES
+        inputs = np.concatenate([self._past.ravel(), [1.0], place])
+        self._gram += np.outer(inputs, inputs)
+        self._moments += np.outer(inputs, move)
+
+    def push_for(self, move: Floats) -> Floats:
+        """For each actuator, from -1 to 1."""
+        ridge = np.diag(1e-3 * self._gram.diagonal() + 1e-9)
+        slopes = np.linalg.solve(self._gram + ridge, self._moments @ move)[: self._past.size]
+        pushes = _RESPONSES @ slopes.reshape(self._past.shape)
+        return pushes / (np.abs(pushes).max() or math.inf)
+
+
+class FirstTrial:
+    """Call it once a tick with the readings. It counts them from its first, each in a scale of its own."""
+
+    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
+        self._spec, self._rng, self._commands = spec, rng, Commands.of(spec)
+        self._effects = _Effects(len(spec.sensors), len(self._commands.off))
+        self._growth = 2 ** (1 / min(max(spec.max_steps / 40, 4), 25))
+        self._command = self._base = self._off = np.clip(self._commands.off, -1, 1)
+        self._place = self._speed = self._origin = np.zeros(len(spec.sensors))
+        self._size, self._stride, self._tick, self._until, self._retreating = _FIRST_SIZE, 0.0, 0, 0, False
+        self._setpoints: tuple[float, ...] = ()
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        self._setpoints = setpoints
+
+    def __call__(self, observation: Observation) -> Action:
+        readings = np.clip(observation, -1e60, 1e60)
+        if not self._tick:
+            self._lay_out(readings)
+        move = (readings - self._start) / self._scales - self._place
+        self._effects.note(self._command - self._commands.off, self._place, move)
+        self._place, self._speed = self._place + move, self._speed + 0.35 * (move - self._speed)
+        ahead = self._place + _COAST * self._speed
+        beyond = ahead - np.clip(ahead, self._low, self._high)
+        beyond *= (beyond * self._speed > 0) | (self._place < self._low) | (self._place > self._high)
+        gone_far = np.abs(self._place - self._origin).max() > self._stride
+        if self._tick >= self._until or (not self._retreating and (gone_far or beyond.any())):
+            self._retreating = bool(beyond.any())
+            command, ticks = self._retreat(beyond) if self._retreating else self._pulse(ahead)
+            self._command, self._until = np.clip(command, -1, 1), self._tick + ticks
+        growth = self._growth ** (-4 if np.abs(self._speed).max() > _HASTE else 1)
+        self._size = min(max(self._size * growth, _FIRST_SIZE), _LARGEST_SIZE)
+        self._base = self._base + (self._command - self._base) / _BASE_MEMORY
+        self._tick += 1
+        return self._commands.action(self._command)
+
+    def _lay_out(self, start: Floats) -> None:
+        """A reading with neither limits nor a setpoint has an infinite scale, and so counts for nothing."""
+        least, most = np.transpose([sensor.bounds for sensor in self._spec.sensors])
+        low, high = start + _ROOM * (least - start), start + _ROOM * (most - start)
+        scales = np.minimum(np.minimum(most - start, start - least) * 4, most / 2 - least / 2)
+        for _, sensor, lowest, highest, _ in self._spec.setpoints:
+            lowest, highest = min(lowest, start[sensor]), max(highest, start[sensor])
+            low[sensor] = lowest - _ROOM_PAST_SETPOINTS * (lowest - least[sensor])
+            high[sensor] = highest + _ROOM_PAST_SETPOINTS * (most[sensor] - highest)
+            scales[sensor] = highest - lowest
+        self._start, self._scales = start, np.where(scales > 0, np.minimum(scales, 1e200), 1e200)
+        self._low, self._high = (low - start) / self._scales, (high - start) / self._scales
+
+    def _pulse(self, ahead: Floats) -> tuple[Floats, int]:
+        rng, errors = self._rng, 0 * ahead
+        for (_, sensor, *_), value in zip(self._spec.setpoints, self._setpoints, strict=True):
+            errors[sensor] = (value - self._start[sensor]) / self._scales[sensor] - ahead[sensor]
+        lean = self._effects.push_for(errors) * min(3 * np.abs(errors).max(), 0.6)
+        centre = np.clip(self._base, self._size / 2 - 1, 1 - self._size / 2)
+        longest = min(2 + _PULSE_GROWTH * self._tick, _LONGEST_PULSE)
+        self._origin, self._stride = self._place, rng.uniform(0.1, 0.5)
+        return centre + self._size * (rng.uniform(-1, 1, len(lean)) + lean), 1 + int(
+            longest * rng.random() ** 2
+        )
+
+    def _retreat(self, beyond: Floats) -> tuple[Floats, int]:
+        command = np.clip(self._base - 1.5 * self._size * self._effects.push_for(beyond), -1, 1)
+        # An actuator that has long been off did not bring the plant here. Only a push can show its effect.
+        idle = (np.abs(self._off) == 1) & (
+            np.abs([self._base, command] - self._off).max(axis=0) < self._size / 8
+        )
+        return np.where(idle, self._off * (1 - self._size * self._rng.random(len(idle))), command), _RETREAT

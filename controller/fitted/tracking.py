@@ -1,0 +1,173 @@
+"""Tunes a tracker and its estimator, by rehearsing steps of the setpoints and of a load."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from epochq.controller.fitted.estimator import design_estimator
+from epochq.controller.fitted.goal import Box
+from epochq.controller.fitted.identify import Identified
+from epochq.controller.fitted.schedule import Schedule, Weights
+from epochq.controller.fitted.series import Series
+from epochq.controller.fitted.signals import Flags
+from epochq.controller.fitted.stand_ins import Script, StandIns
+from epochq.controller.fitted.tick import Controller
+from epochq.controller.plant import Floats
+from epochq.controller.setpoints import draw, ticks_per_setpoint
+
+_EPISODES, _STEPS = 6, 3
+_FEWEST_TICKS, _USUAL_TICKS, _MOST_TICKS = 40, 250, 2000  # for each step
+_LOAD = 0.3  # in commands, whose range is 2
+_CAUTION = 0.5
+_TRAVEL_PRICE = 0.15  # 1% less travel is worth this many percent more error
+_MOST_TRAVEL = 0.014  # of the range, in a tick; beyond it the price soars
+_FAILURE, _MARGIN = 6.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
+_TRIALS, _WORTHWHILE = 90, 0.002
+
+
+class Knobs(NamedTuple):
+    """The schedule's `Weights`, and then the estimator's."""
+
+    effort: float
+    damping: float
+    calm: float
+    knee: float
+    cap: float
+    distrust: float
+    beta: float
+
+
+_LEAST = Knobs(1e-7, 0.25, 0.05, 0.01, 0.01, 0.03, 0.002)
+_USUAL = Knobs(1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 0.05)
+_MOST = Knobs(1e4, 300.0, 300.0, 2.0, 2.0, 1000.0, 0.6)
+_FACTORS = Knobs(10.0, 3.0, 4.0, 4.0, 4.0, 4.0, 3.0)
+_STARTS = [_USUAL._replace(effort=effort, cap=cap) for effort in (1e-3, 0.1, 10.0) for cap in (2.0, 0.1)]
+
+
+class Outcome(NamedTuple):
+    cost: float
+    error: float
+    """The mean absolute error, as a share of the setpoints' ranges."""
+    travel: float
+    failures: float
+    """The share of the episodes that ended early."""
+
+
+class Tuner:
+    def __init__(self, series: Series, found: Identified, beta: float | None, gentleness: float) -> None:
+        """A `beta` of None is tuned too."""
+        self._series, self._found, self._beta, self._gentleness = series, found, beta, gentleness
+        self._schedule = schedule = Schedule(series, found)
+        self._tracker = functools.cache(schedule.tracker)
+        self._a, b = found.model.linearised(schedule.centre.slopes)
+        self.idle = Controller.idle(series, found.model, schedule.centre.rest)
+        rng = np.random.default_rng(0)
+        self._script = self._scripted(rng, self._ticks_to_cross(b))
+        low, high = series.extent()
+        low[schedule.channels] = np.minimum(low[schedule.channels], schedule.low)
+        high[schedule.channels] = np.maximum(high[schedule.channels], schedule.high)
+        box = Box(low, high + (low == high), series.channels.period > 0)
+        self._stand_ins = StandIns(series, found, self._script, box, rng, _CAUTION)
+
+    def tuned(self) -> tuple[Controller, Outcome]:
+        fixed = {"calm"} if len(self._series.sensors) == len(self._schedule.channels) else set()
+        fixed |= set() if self._beta is None else {"beta"}
+        outcome = functools.cache(self._outcome)
+        best = _pattern_search(lambda knobs: outcome(knobs).cost, fixed)
+        return self._controller(best), outcome(best)
+
+    def rehearsed(self, controller: Controller) -> Outcome:
+        series, schedule = self._series, self._schedule
+        states, commands, lengths = self._stand_ins.play(controller)
+        values, ticks = states[:, :, self._found.model.values], np.arange(states.shape[1])
+        ended = self._ended(values) | (ticks >= lengths[:, None])
+        played = ~np.logical_or.accumulate(ended, axis=1)
+        wanted = values.copy()
+        wanted[:, :, schedule.channels] = self._script.setpoints
+        errors = (
+            np.abs(series.channels.shortest(values - wanted)[:, :, schedule.channels]) @ schedule.importances
+        )
+        error = float(np.where(played, np.minimum(errors / len(schedule.channels), 1), 1).mean())
+        moves = np.abs(np.diff(commands, axis=1)).mean(axis=2) / 2
+        travel = float(np.sum(moves * played[:, 1:]) / max(played.sum(), 1))
+        failures, excess = (
+            1 - played[:, -1].mean(),
+            math.log(max(travel * self._gentleness / _MOST_TRAVEL, 1)),
+        )
+        cost = math.log(error + 1e-9) + self._gentleness * _TRAVEL_PRICE * math.log(travel + 1e-4)
+        cost += 3 * excess**2 + _FAILURE * failures + self._daring(values, played)
+        return Outcome(cost, error, travel, failures)
+
+    def _controller(self, knobs: Knobs) -> Controller:
+        tracker, curvature = self._tracker(Weights(*knobs[: len(Weights._fields)]))
+        beta = knobs.beta if self._beta is None else self._beta
+        estimator = design_estimator(self._found, self._a, self._series.largest_moves, beta, knobs.distrust)
+        regulator = self.idle.regulator._replace(curvature=curvature)
+        return self.idle._replace(tracker=tracker, regulator=regulator, estimator=estimator)
+
+    def _outcome(self, knobs: Knobs) -> Outcome:
+        try:
+            return self.rehearsed(self._controller(knobs))
+        except np.linalg.LinAlgError:  # a mode that no actuator reaches ran away
+            return Outcome(math.inf, 1.0, 1.0, 1.0)
+
+    def _ended(self, values: Floats) -> Flags:
+        spec, rows = self._series.spec, values.reshape(-1, values.shape[2])
+        if not spec.judge:
+            return np.zeros(values.shape[:2], bool)
+        return spec.judge(self._series.channels.readings(rows, spec.sensors), spec.command(0))[1].reshape(
+            values.shape[:2]
+        )
+
+    def _daring(self, values: Floats, played: Flags) -> float:
+        """The model is never exact, so it costs to come nearer to a limit than the task needs."""
+        series, schedule = self._series, self._schedule
+        needed = np.vstack([series.starts(), [schedule.centre.rest[self._found.model.values]] * 2])
+        needed[-2:, schedule.channels] = schedule.low, schedule.high
+        limits, inner = (
+            np.transpose([sensor.bounds for sensor in series.sensors]),
+            np.sort(needed, axis=0)[[0, -1]],
+        )
+        used = (values[:, :, None] - inner) / (limits - inner + [[-1e-300], [1e-300]])
+        furthest = np.where(played, used.max(axis=(2, 3)), 0).max(axis=1)
+        return float(np.mean(np.clip(furthest - 1 + _MARGIN, 0, _MARGIN))) / _MARGIN
+
+    def _ticks_to_cross(self, b: Floats) -> int:
+        """How long full commands take to move every tracked channel by a third of its range."""
+        schedule, places, moved = self._schedule, self._found.model.values[self._schedule.channels], b
+        for tick in range(_MOST_TICKS):
+            if np.all(np.abs(moved[places]).sum(axis=1) > schedule.spans / 3):
+                return tick
+            moved = self._a @ moved + b
+        return _MOST_TICKS
+
+    def _scripted(self, rng: np.random.Generator, crossing: int) -> Script:
+        """Setpoints change as often as in training, unless that is far from the plant's own pace."""
+        spec, hold = self._series.spec, self._series.commands.limits.hold
+        longest = min(max(_USUAL_TICKS, 10 * crossing, 20 * hold), _MOST_TICKS)
+        ticks = min(
+            max(ticks_per_setpoint(spec), _FEWEST_TICKS, 3 * crossing * (crossing < _MOST_TICKS)), longest
+        )
+        setpoints = draw(spec, rng, _EPISODES * _STEPS).reshape(_EPISODES, _STEPS, -1).repeat(ticks, axis=1)
+        loads = np.zeros((*setpoints.shape[:2], self._found.model.layout.actuators))
+        loads[:, -(ticks // 2) :] = _LOAD * (-1) ** np.arange(_EPISODES)[:, None, None]
+        return Script(setpoints, loads)
+
+
+def _pattern_search(cost: Callable[[Knobs], float], fixed: set[str]) -> Knobs:
+    """Multiply or divide one knob at a time for as long as that helps, and then take smaller steps."""
+    best, tried = min(_STARTS, key=cost), set(_STARTS)
+    for power in (1, 1, 0.5, 0.5, 0.25):
+        for name, factor, least, most in zip(Knobs._fields, _FACTORS, _LEAST, _MOST, strict=True):
+            for step in (factor**-power, factor**power) * (name not in fixed):
+                while len(tried) < _TRIALS:
+                    tried.add(
+                        trial := best._replace(**{name: min(max(getattr(best, name) * step, least), most)})
+                    )
+                    if not cost(trial) < cost(best) - _WORTHWHILE:
+                        break
+                    best = trial
+    return best
