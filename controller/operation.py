@@ -17,6 +17,7 @@ from epochq.controller.learner import Learner, Outcome
 from epochq.controller.loop import Run
 from epochq.controller.plant import Observation, Plant, Spec
 from epochq.controller.setpoints import Setpoints
+from epochq.controller.ticks import Ticks
 
 log = logging.getLogger("epochq")
 
@@ -74,12 +75,15 @@ class OperatingRun(Run):
         # Real time also passes in skipped ticks and while a link is down, so there a timer ends the run.
         ticks = sys.maxsize if realtime or seconds is None else round(seconds * self.spec.rate_hz)
         self._ticker.max_steps = max(1, ticks)
-        self.tick_ring()
+        self.tick_ring()  # for `readings`
 
     def readings(self) -> list[float]:
         """Those of the latest tick. There are none before the first."""
-        rows, _ = self.tick_ring().since(self.tick_ring().count - 1)
-        return rows["readings"][-1].tolist() if len(rows) else []
+        return list(map(float, self._last_tick()["readings"].flat))
+
+    def _last_tick(self) -> Ticks:
+        ring = self.tick_ring()
+        return ring.since(ring.count - 1)[0][-1:]
 
     async def _reset(self) -> Observation:
         self.resumable = False
@@ -111,8 +115,7 @@ class OperatingRun(Run):
         super()._end_episode(outcome)
         if outcome == "fault":
             self.target += 1
-            return
-        if outcome == "terminated":
+        elif outcome == "terminated":
             if failure := self._failure(self.readings()):
                 raise PlantFault(f"the operation failed: {failure}")
             log.info("it has reached its goal")
@@ -122,5 +125,9 @@ class OperatingRun(Run):
     async def _wind_up(self, error: BaseException | None) -> None:
         if self._timer:
             self._timer.cancel()
-        if self._ticker.episode:  # no resume will repeat it, so it is kept under either clock
+        if not self._ticker.episode:
+            return
+        if self._last_tick()["terminated"].any():  # a request to stop must not hide that
+            self._end_episode("terminated")
+        else:  # no resume will repeat it, so it is kept under either clock
             super()._end_episode("fault" if isinstance(error, Fault) else "truncated")

@@ -79,13 +79,13 @@ class OperatingSession(Session):
     ) -> OperatingRun:
         if not learner.spec.sensors:
             raise BadInput(f"{self.label} has no sensors, and only a continuous plant can be operated")
+        rig = config.rig
+        failure = functools.partial(takeover.failure, rig.task) if rig else lambda _: "its task has ended"
         return OperatingRun(
             plant,
             learner,
             AskedSetpoints(learner.spec, self._setpoints),
-            functools.partial(takeover.failure, config.rig.task)
-            if config.rig
-            else lambda _: "the plant ended it",
+            failure,
             seconds=self._seconds,
             realtime=realtime,
             hang_s=config.loop.hang_s,

@@ -47,6 +47,8 @@ class Robot(Plant):
         self._lag: int | None = None
         self._boot: int | None = None
         """The device's boot id when it was last driven."""
+        self._unhomed: str | None = None
+        """Why its zero is in doubt, until a reset has run to its end."""
         self._action: Action = 0
         self._repeating = self._stop_failed = False
         self._missing_samples = self._watchdog_ms = 0
@@ -101,7 +103,8 @@ class Robot(Plant):
             problem = obstacle = self.task.hazard(readings)
         else:
             obstacle = takeover.obstacle(self.task, readings)
-            problem = obstacle or self._doubt_of_zero(readings)
+            self._unhomed = self._unhomed or self._doubt_of_zero(readings)
+            problem = obstacle or self._unhomed
         if not problem:
             self._begin(start)
             return readings
@@ -109,7 +112,9 @@ class Robot(Plant):
         if not first and (obstacle or self._reset != "auto"):
             raise PlantFault(f"it cannot go on after the fault: {problem}")
         log.warning("the rig cannot be taken over as it stands: %s", problem)
-        return await self.reset()
+        readings = await self.reset()
+        self._unhomed = None
+        return readings
 
     def apply(self, action: Action) -> None:
         if self._pacer is None:

@@ -10,12 +10,14 @@ import time
 
 import psutil
 import pytest
+from mcap.reader import make_reader
 from playwright.sync_api import expect
 
 import epochq
+from epochq.commands.export import export
 from epochq.summary import summarize
 from epochq.telemetry.remote import SetpointInbox
-from tests import cli, processes
+from tests import processes
 from tests.broker import Broker
 from tests.parts import require
 from tests.watching import Listener, eventually, frames, web_monitor
@@ -105,9 +107,13 @@ def test_a_program_changes_them_and_hears_of_one_that_is_out_of_reach(bath, tmp_
         operation.change(level=11)
         [found] = eventually(lambda: operation.unreachable)
     assert found.level == pytest.approx(8, abs=0.1) and "level = 11 cannot be reached" in caplog.text
-    cli.epochq("export", "log", "log.csv", cwd=tmp_path, check=True)
+    export(tmp_path / "log", tmp_path / "log.csv")
     header, *rows = (line.split(",") for line in (tmp_path / "log.csv").read_text().splitlines())
     assert list(dict.fromkeys(row[header.index("setpoint_level")] for row in rows)) == ["2.5", "6.0", "11.0"]
+    export(tmp_path / "log", tmp_path / "log.mcap")
+    with (tmp_path / "log.mcap").open("rb") as file:
+        *_, (_, _, last) = make_reader(file).iter_messages(topics=["/ticks"])
+    assert json.loads(last.data)["setpoint_level"] == 11
 
 
 def test_training_reports_one_that_is_out_of_reach(bath):
@@ -143,15 +149,6 @@ def test_what_counts_as_a_setpoint(payload, outcome):
 
     batch = asyncio.run(offer())
     assert (batch["taken"], batch["refused"]) == (({"x": 5}, {}) if outcome == 5 else ({}, {outcome: 1}))
-
-
-def test_they_are_off_unless_turned_on(bath, broker):
-    settings = {"telemetry.url": broker.url("bath")}
-    with Listener(broker) as listener, epochq.Operation(*bath, settings=settings) as operation:
-        listener.until("status", state="running", remote_setpoints=False)
-        listener.publish(TOPIC, "6")
-        listener.until("health", lambda health: health["telemetry"].get("refused_off") == 1)
-        assert operation.setpoints == {"level": 2.5}
 
 
 def test_a_plain_number_over_mqtt_moves_it_and_nothing_doubtful_does(bath, broker):
@@ -231,12 +228,16 @@ def test_the_page_of_a_watched_operation_sets_them_and_draws_them(bath, page, ca
         expect(page.locator("#health")).to_contain_text("refused out of range1")
 
 
-def test_a_monitors_page_sets_them_through_the_broker_if_the_run_allows(bath, broker, page):
+def test_they_are_off_until_turned_on_and_then_a_monitors_page_sets_them(bath, broker, page):
     settings = {"telemetry.url": broker.url("bath")}
     with web_monitor(broker.url()) as (_, site):
         next(frame for frame in frames(site) if not frame["trouble"])
         page.goto(f"{site}#bath")
-        with epochq.Operation(*bath, settings=settings):
+        with Listener(broker) as listener, epochq.Operation(*bath, settings=settings) as operation:
+            listener.until("status", state="running", remote_setpoints=False)
+            listener.publish(TOPIC, "6")
+            listener.until("health", lambda health: health["telemetry"].get("refused_off") == 1)
+            assert operation.setpoints == {"level": 2.5}
             expect(page.locator("#setpoints-off")).to_be_visible()
             expect(page.locator("#setpoints input")).to_be_hidden()
         with epochq.Operation(*bath, settings=settings | REMOTE) as operation:

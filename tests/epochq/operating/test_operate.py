@@ -13,8 +13,9 @@ import weakref
 import pytest
 
 import epochq
+from epochq.commands.operate import operate
 from epochq.controller.ticks import LAST_STEP
-from epochq.drivers.device import LINK_LOST
+from epochq.drivers.device import LINK_LOST, STOP
 from tests import cli
 from tests.runs import contents
 from tests.stand import PATIENT_S, Stand, in_event_loop, link_url, until
@@ -60,13 +61,16 @@ def bath(tmp_path_factory):
     return folder / "bath.toml", folder / "learned"
 
 
-def test_it_outlasts_the_episodes_of_its_task_and_leaves_the_learned_run_alone(bath, tmp_path):
+def test_it_outlasts_the_episodes_of_its_task_and_leaves_the_learned_run_alone(
+    bath, tmp_path, monkeypatch, capsys
+):
     rig, learned = bath
     before = contents(learned)
-    done = cli.epochq("operate", rig, "--from", learned, "--seconds", 60, "--json", cwd=tmp_path)
-    report = json.loads(done.stdout)
+    monkeypatch.chdir(tmp_path)
+    operate(str(rig), learned, seconds=60, as_json=True)
+    report = json.loads(capsys.readouterr().out)
     [stretch] = report["episodes"]
-    assert done.returncode == 0 and stretch["steps"] == 6000 and stretch["reward"] > 5000
+    assert stretch["steps"] == 6000 and stretch["reward"] > 5000
     assert epochq.open_run(tmp_path / report["out"]).ticks()["step"].tolist() == list(range(6001))
     assert contents(learned) == before
 
@@ -210,6 +214,17 @@ async def test_it_does_not_go_on_from_an_unsafe_state(bath, stand, change, said)
         with pytest.raises(epochq.PlantFault, match=said):
             await task
     assert len(stand.driven) == driven and stand.resets == 0
+
+
+@in_event_loop
+async def test_a_stop_just_after_a_limit_does_not_hide_it(bath, stand):
+    async with stand, operating(bath, stand) as (operation, task):
+        lost, stand.level = stand.lose(STOP), 9.5
+        await until(lambda: lost)
+        del stand.device._answer
+        operation.stop()
+        with pytest.raises(epochq.PlantFault, match="level is 9"):
+            await task
 
 
 @in_event_loop
