@@ -42,6 +42,7 @@ LEARNERS = Registry(
         "dyna-q": "epochq.controller.baselines.dyna:DynaLearner",
         "prioritized-sweeping": "epochq.controller.baselines.prioritized:PrioritizedLearner",
         "actor-critic": "epochq.controller.baselines.actor_critic:ActorCriticLearner",
+        "pid": "epochq.controller.baselines.pid_learner:PIDLearner",
     },
     BadInput,
 )

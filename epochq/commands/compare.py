@@ -21,7 +21,9 @@ def compare(
     ],
     learners: Annotated[
         list[str] | None,
-        typer.Option("--learner", "--learners", metavar="NAME,...", help="[default: all the built-in ones]"),
+        typer.Option(
+            "--learner", "--learners", metavar="NAME,...", help="[default: all that suit the plant]"
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -49,7 +51,6 @@ def compare(
     link: Annotated[str | None, typer.Option(hidden=True)] = None,  # only to say why it is refused
 ) -> None:
     """Compare learners on simulated plants."""
-    from epochq.catalog import LEARNERS
     from epochq.experiments import comparison, console
     from epochq.store.folder import fresh_folder
 
@@ -57,7 +58,7 @@ def compare(
     with console.showing_progress(folder) as progress:
         result = comparison.compare(
             plants,
-            [name.strip() for name in ",".join(learners or LEARNERS.built_in).split(",") if name.strip()],
+            [name.strip() for name in ",".join(learners).split(",") if name.strip()] if learners else None,
             settings=parse_settings(settings, link),
             vary=dict(map(_choices, vary or ())),
             seeds=seeds,

@@ -13,7 +13,6 @@ from typing import Any
 
 from pydantic import Field
 
-from epochq.catalog import LEARNERS
 from epochq.controller.errors import BadInput
 from epochq.controller.jit import announcing_compilation
 from epochq.controller.settings import Settings, parse, suggest
@@ -68,7 +67,7 @@ class Comparison:
 
 def compare(
     plants: PathLike | Iterable[PathLike],
-    learners: str | Iterable[str] = tuple(LEARNERS.built_in),
+    learners: str | Iterable[str] | None = None,
     *,
     settings: Mapping[str, object] | None = None,
     vary: Mapping[str, Iterable[object]] | None = None,
@@ -84,8 +83,9 @@ def compare(
 ) -> Comparison:
     """Run every plant with every learner, every choice from `vary`, and seeds 0 to `seeds` - 1.
 
-    Plants and learners are given by name. A key of `settings` or `vary` may start with one of those names and
-    a colon, to hold for it alone. `target` says what counts as learned, for all plants or by plant.
+    Plants and learners are given by name. By default each plant gets the built-in learners that suit it.
+    A key of `settings` or `vary` may start with one of those names and a colon, to hold for it alone.
+    `target` says what counts as learned, for all plants or by plant.
 
     `executor` is any `concurrent.futures` executor, or a Dask scheduler's address; without it the trials run
     in `jobs` processes. With `out`, finished trials are kept for a `resume`, and the CSV files are written.
@@ -100,7 +100,8 @@ def compare(
         if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
             raise BadInput(f"target: must be a finite number, not {value!r:.40}")
     with announcing_compilation():
-        arms = make_arms(names, _names(learners, "learner"), settings or {}, vary or {})
+        chosen = None if learners is None else _names(learners, "learner")
+        arms = make_arms(names, chosen, settings or {}, vary or {})
     for index, arm in enumerate(arms):
         if (given := targets.get(arm.plant)) is not None:
             arms[index] = dataclasses.replace(arm, goal=Goal(arm.goal.measure, given, "as given"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from epochq import __version__
-from epochq.catalog import make_learner
+from epochq.catalog import LEARNERS, make_learner
 from epochq.config import Request, read_request
 from epochq.controller.errors import BadInput
 from epochq.controller.settings import suggest
@@ -73,12 +73,14 @@ def make_arm(
 
 def make_arms(
     plants: Sequence[str],
-    learners: Sequence[str],
+    learners: Sequence[str] | None,
     settings: Mapping[str, object],
     vary: Mapping[str, Iterable[object]],
 ) -> list[Arm]:
     """A key may start with `NAME:`, to hold for that plant or learner alone."""
-    if not (plants and learners):
+    rivals = {plant: _suited_to(plant, settings) if learners is None else learners for plant in plants}
+    learners = [learner for own in rivals.values() for learner in own]
+    if not learners:
         raise BadInput("a comparison needs at least one plant and one learner")
     for scoped in (*settings, *vary):
         scope, _, key = scoped.rpartition(":")
@@ -87,7 +89,7 @@ def make_arms(
         if key == "learner.name":
             raise BadInput("learner.name: name the learners to compare with --learner")
     choices = {key: _distinct(key, values) for key, values in vary.items()}
-    pairs = {pair: _meant_for(pair, choices) for pair in itertools.product(plants, learners)}
+    pairs = {(p, learner): _meant_for((p, learner), choices) for p in plants for learner in rivals[p]}
     if (count := sum(math.prod(map(len, own.values())) for own in pairs.values())) > MAX_ARMS:
         raise BadInput(f"that is {count:,} combinations, past the limit of {MAX_ARMS:,}")
     return [
@@ -97,6 +99,14 @@ def make_arms(
     ]
 
 
+def _suited_to(plant: str, settings: Mapping[str, object]) -> list[str]:
+    """The built-in learners that can take its task."""
+    spec = simulated_plant(read_request(plant, _meant_for((plant,), settings)).resolve()).spec
+    if spec.setpoints:
+        return ["epoch", "pid"]
+    return ["epoch"] if spec.actuator_rates else [name for name in LEARNERS.built_in if name != "pid"]
+
+
 def _distinct(key: str, values: Iterable[object]) -> list[object]:
     listed = isinstance(values, Iterable) and not isinstance(values, str)
     if not (listed and (found := {repr(value): value for value in itertools.islice(values, MAX_ARMS + 1)})):
@@ -104,7 +114,7 @@ def _distinct(key: str, values: Iterable[object]) -> list[object]:
     return list(found.values())
 
 
-def _meant_for(names: tuple[str, str], scoped: Mapping[str, T]) -> dict[str, T]:
+def _meant_for(names: tuple[str, ...], scoped: Mapping[str, T]) -> dict[str, T]:
     """A key with a name wins over the same key without one."""
     parts = [(*key.rpartition(":"), scoped[key]) for key in sorted(scoped, key=lambda key: ":" in key)]
     return {key: value for scope, _, key, value in parts if scope in ("", *names)}

@@ -91,9 +91,15 @@ class _Timed(Learner):
     def __str__(self) -> str:
         return str(self._learner)
 
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        self._setpoints = setpoints
+        self._learner.aim(setpoints)
+
     def begin(self, observation: Observation) -> Action:
         if self._left == 0:
             self._learner = self._learner.frozen()
+            if self.spec.setpoints:
+                self._learner.aim(self._setpoints)
         self._left -= 1
         self._stepping_s, self._began_cpu, self._began = 0.0, thread_time(), perf_counter()
         return self._learner.begin(observation)

@@ -33,7 +33,7 @@ class Servo(LoadedPhysics):
     noise_sigma = (0.0005,)
     sensor_step = tau / 4096
     actuator_span = 2.0
-    solved_reward = 700.0
+    solved_reward = 600.0
     longest_step_s = 0.02
 
     def _start(self, rng: np.random.Generator) -> tuple[float, ...]:

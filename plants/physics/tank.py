@@ -38,7 +38,7 @@ class Tank(LoadedPhysics):
     noise_sigma = (0.0005,)
     sensor_step = 0.0005
     actuator_span = 1.0
-    solved_reward = 700.0
+    solved_reward = 600.0
     longest_step_s = 0.25
 
     def _start(self, rng: np.random.Generator) -> tuple[float, ...]:

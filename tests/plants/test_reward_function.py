@@ -99,7 +99,7 @@ def slide(tmp_path):
     return tmp_path / "slide.toml"
 
 
-@pytest.mark.parametrize("learner", [name for name in LEARNERS.built_in if name != "epoch"])
+@pytest.mark.parametrize("learner", [name for name in LEARNERS.built_in if name not in ("epoch", "pid")])
 def test_no_table_learner_hits_the_limit_on_purpose(tmp_path, slide, learner):
     epochq.train(slide, 100, settings={"learner.name": learner}, out=tmp_path / "a")
     (episode,) = epochq.train(slide, 1, start_from=tmp_path / "a", frozen=True).episodes

@@ -12,7 +12,10 @@ from epochq.catalog import LEARNERS
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 EXAMPLE = f"{EXAMPLES}/my_learner.py:ExpectedSarsa"
-NAMES = [*(name for name, home in LEARNERS.built_in.items() if "baselines" in home), EXAMPLE]
+NAMES = [
+    *(name for name, home in LEARNERS.built_in.items() if "baselines" in home and name != "pid"),
+    EXAMPLE,
+]
 each_learner = pytest.mark.parametrize("name", NAMES, ids=[name.rpartition(":")[2] for name in NAMES])
 
 
