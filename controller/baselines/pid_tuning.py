@@ -1,4 +1,4 @@
-"""Tunes PIDs from logged ticks: a linear (ARX) model of each loop, and then a search in the frequency domain.
+"""Tunes PIDs from logged ticks: linear (ARX) models of each loop, and then a search in the frequency domain.
 
 The gains give the least error after a setpoint step and a load step, within bounds on the peak sensitivity
 and on the actuator's travel. Inside this file time is in ticks, a reading is a share of its setpoint's range,
@@ -20,6 +20,8 @@ from epochq.controller.setpoints import ticks_per_setpoint
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 ROWS_PER_WEIGHT = 4
+PARTS = 2
+"""Of a setpoint's range. Each has a model, and the gains must suit them all."""
 SETPOINT_STEP, LOAD_STEP = 0.4, 0.15
 MOST_SENSITIVITY = 1.7
 MOST_TRAVEL = 0.01
@@ -55,27 +57,29 @@ class Model(NamedTuple):
 def tune(
     spec: Spec, readings: Floats, commands: Floats, follows: NDArray[np.bool_]
 ) -> Generator[None, None, Tuning | None]:
-    """In slices. Returns None if the ticks are too few, or no PID steadies the model.
+    """In slices. Returns None if the ticks are too few, or no PID steadies the models.
 
     Each row has the setpoints' readings, the commands that led to them, and whether it follows from the row
     before.
     """
     wiring, horizon = Wiring.of(spec), ticks_per_setpoint(spec)
     widths, spans = np.array([each.high - each.low for each in spec.setpoints]), wiring.spans
-    models = []
-    for column, setpoint, turn, width in zip(readings.T, spec.setpoints, wiring.turns, widths, strict=True):
+    models: list[list[Model]] = [[] for _ in widths]
+    for own, column, setpoint, turn in zip(models, readings.T, spec.setpoints, wiring.turns, strict=True):
+        width = setpoint.high - setpoint.low
         unwrapped = np.unwrap(column, period=turn) if turn < math.inf else column
-        outside = abs(column - column.clip(setpoint.low, setpoint.high)) / width
-        if not (model := (yield from _fit(unwrapped / width, commands / spans, follows, outside))):
-            return None
-        models.append(model)
-    responses = np.array([model.step_responses(horizon) for model in models])
+        for part in itertools.pairwise(np.linspace(setpoint.low, setpoint.high, PARTS + 1)):
+            outside = abs(column - column.clip(*part)) / width
+            if not (model := (yield from _fit(unwrapped / width, commands / spans, follows, outside))):
+                return None
+            own.append(model)
+    responses = np.array([own[0].step_responses(horizon) for own in models])
     leaders, shares = _pair(responses)
     gains = []
-    for model, leader, width in zip(models, leaders, widths, strict=True):
+    for own, leader, width in zip(models, leaders, widths, strict=True):
         # A held output is late by half its hold, and one with a rate limit by the time to meet a load.
         late = (wiring.hold - 1) / 2 + LOAD_STEP * spans[leader] / wiring.steps[leader]
-        if not (found := (yield from _search(model, leader, late, horizon))):
+        if not (found := (yield from _search(own, leader, late, horizon))):
             return None
         kp, *times, b = found
         integral_s, derivative_s, filter_s = np.multiply(times, wiring.period_s)
@@ -88,7 +92,7 @@ def tune(
 def _fit(
     reading: Floats, commands: Floats, follows: NDArray[np.bool_], outside: Floats
 ) -> Generator[None, None, Model | None]:
-    """By least squares, at the order with the best Akaike criterion. Rows `outside` the range count less."""
+    """By least squares, at the order with the best Akaike criterion. Rows `outside` its part count less."""
     stride = _stride(reading)
     blocks = len(reading) // stride
     series = np.c_[
@@ -143,15 +147,15 @@ def _pair(responses: Floats) -> tuple[list[int], Floats]:
 
 
 def _search(
-    model: Model, actuator: int, late: float, horizon: int
+    models: list[Model], actuator: int, late: float, horizon: int
 ) -> Generator[None, None, tuple[float, ...] | None]:
     """kp, the integral, derivative and filter times, and b, by the cross-entropy method from either sign."""
     rng, best, least = np.random.default_rng(0), None, math.inf
     for sign in (1, -1):
         logs = rng.uniform(LOWEST, HIGHEST, (4 * CANDIDATES, len(LOWEST)))
         for _ in range(ROUNDS):
-            candidates = np.exp(logs) * (sign, *[model.stride] * 3, 1)
-            costs = _costs(model, actuator, candidates, late, horizon)
+            candidates = np.exp(logs) * (sign, *[models[0].stride] * 3, 1)
+            costs = np.sum([_costs(model, actuator, candidates, late, horizon) for model in models], axis=0)
             if costs.min() < least:
                 best, least = tuple(candidates[costs.argmin()].tolist()), costs.min()
             elite = logs[costs.argsort()[: min(ELITE, np.isfinite(costs).sum())]]
