@@ -12,23 +12,43 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count, repeat
 from pathlib import Path
 from time import perf_counter
 
+import psutil
+
 from benchmarks.report import row, section
+from epochq.config import load_config
 from epochq.drivers.device import RESETTING, RUNNING
 from epochq.drivers.faults import NO_FAULTS, Faults
 from epochq.drivers.links import make_link
 from epochq.plants.continuous import load_rig
 from epochq.plants.emulator import Emulator
+from epochq.plants.link_table import link_table
+from epochq.plants.plain_emulator import EMULATORS
 from epochq.store.folder import open_run
+from tests.bridges import KINDS, as_options, link_settings
 from tests.broker import Broker
+from tests.parts import ROOT
 from tests.processes import epochq
 from tests.stand import until
 
+LINKS = ("serial", "mqtt", *KINDS)
 SAFE_S, RECOVERY_S, MOST_GROWTH_MB = 0.15, 30, 10
 POOR, CUT = Faults(0.001, 0.002, 0.05, 0.05, 0.05, 0.05), Faults(loss=1.0)
+FAN = f"""
+plant.physics = "{ROOT}/examples/fan/physics.py:Fan"
+learner.name = "q"
+link.reset = "none"
+[task]
+sensors.speed.limits = [-100, 3100]
+actuators = ["pwm"]
+actions = {{ low = 50, high = 200 }}
+reward = "stay"
+target.speed = [1400, 1600]
+"""
 
 
 @dataclass
@@ -66,13 +86,39 @@ class Rig(Emulator):
         super()._safe()
 
 
+class PlainRig:
+    """The same for a rig with no epochq firmware, whose stream can be muted."""
+
+    driven, muted = 0, False
+
+    @property
+    def may_move(self):
+        return self.moving
+
+    def _set(self, outputs):
+        self.driven += not self.moving and any(outputs.values())
+        super()._set(outputs)
+
+    async def _stream(self, outlets, until):
+        def unless_muted(send):
+            return lambda data: self.muted or send(data)
+
+        await super()._stream({form: unless_muted(send) for form, send in outlets.items()}, until)
+
+
 class Soak:
     def __init__(self, kind, folder, broker, stack, seed):
         self.kind, self.folder, self.broker, self.stack = kind, Path(folder), broker, stack
-        self.url = broker.url("soak") if kind == "mqtt" else f"serial:{folder}/port"
+        self.rng, self.found = random.Random(seed), Findings()
+        self.build(seed)
+
+    def build(self, seed):
+        self.url = self.broker.url("soak") if self.kind == "mqtt" else f"serial:{self.folder}/port"
         plant = load_rig("cartpole", {"noise": 1, "reset_s": 0.3}, {}, folder=self.folder)
         self.rig = Rig(plant, make_link(self.url, as_device=True), len, seed=seed)
-        self.rng, self.found = random.Random(seed), Findings()
+        self.plant, self.serve = ["cartpole"], self.rig.stand_in.serve
+        self.faults = [self.poor, self.cut, self.deaf, self.reboot, self.suspend]
+        self.faults += [self.kill_broker, self.freeze_broker] + [self.unplug] * (self.kind == "serial")
 
     async def run(self, seconds):
         began = perf_counter()
@@ -80,22 +126,12 @@ class Soak:
         await asyncio.sleep(0.2)
         self.start_host()
         await until(lambda: self.rig.moving, 120)
-        faults = [
-            self.poor,
-            self.cut,
-            self.deaf,
-            self.reboot,
-            self.suspend,
-            self.kill_broker,
-            self.freeze_broker,
-        ]
-        faults += [self.unplug] * (self.kind == "serial")
         while (share := (perf_counter() - began) / seconds) < 1:
             await asyncio.sleep(self.rng.uniform(0.5, 4))
             await until(lambda: self.rig.moving, RECOVERY_S)
             if share > 0.3:
                 self.found.usage.append(usage(self.host.pid))
-            fault = self.rng.choice(faults + [self.kill_host] * (share < 0.2))
+            fault = self.rng.choice(self.faults + [self.kill_host] * (share < 0.2))
             self.fault = fault.__name__
             self.found.faults[self.fault] += 1
             await fault()
@@ -116,7 +152,7 @@ class Soak:
         settings = ("--set", "loop.max_steps=250", "--set", f"telemetry.url={self.broker.url('soak')}")
         folder = ("--out", self.folder / "run", "--resume", "--episodes", 10**8)
         command = epochq(
-            "run", "cartpole", "--link", self.url, "--json", *settings, *folder, stderr=self.log()
+            "run", *self.plant, "--link", self.url, "--json", *settings, *folder, stderr=self.log()
         )
         self.host = self.stack.enter_context(command)
 
@@ -124,7 +160,7 @@ class Soak:
         return self.stack.enter_context((self.folder / "host.log").open("a"))
 
     def plug_in(self):
-        self.serving = asyncio.create_task(self.rig.stand_in.serve())
+        self.serving = asyncio.create_task(self.serve())
 
     async def pull_out(self):
         self.serving.cancel()
@@ -191,6 +227,39 @@ class Soak:
         self.broker.thaw()
 
 
+class BridgedSoak(Soak):
+    """No fault cuts the way to the rig for good, as nothing could stop it then."""
+
+    def build(self, seed):
+        urls = {"lines": f"serial:{self.folder}/port", "json": self.broker.url()}
+        self.url = urls.get(self.kind, f"driver:{self.folder}/stand_in.py")
+        (path := self.folder / "fan.toml").write_text(FAN)
+        settings = link_settings(self.kind, ["speed"], "pwm")
+        config = load_config(path, settings | {"link.url": self.url})
+        orders = link_table(config.link).orders(config.rig.task)
+        emulator = type("Emulator", (PlainRig, EMULATORS[self.kind]), {})
+        self.rig = emulator(config.rig, orders, len, NO_FAULTS, seed)
+        self.plant, self.serve = [path, *as_options(settings)], self.rig.serve
+        self.faults = [self.suspend, self.kill_bridge, self.kill_broker]
+        self.faults += [self.poor, self.mute] * (self.kind != "driver")
+
+    async def poor(self):
+        self.rig.faults = replace(POOR, corrupt=0, reorder=0)  # which text cannot detect
+        await self.outage(cuts_the_link=False)
+        self.rig.faults = NO_FAULTS
+
+    async def mute(self):
+        self.rig.muted = True
+        await self.outage()
+        self.rig.muted = False
+
+    async def kill_bridge(self):
+        children = psutil.Process(self.host.pid).children()
+        next(child for child in children if "epochq.drivers.bridge" in child.cmdline()).kill()
+        # A driver is stopped by a new process, which takes longer than the target for a lost host.
+        await (until(lambda: not self.rig.moving) if self.kind == "driver" else self.becomes_safe())
+
+
 def usage(pid):
     """Of a process and its children, from Linux's /proc."""
     family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
@@ -201,7 +270,9 @@ def usage(pid):
 def soak(kind, seconds, seed):
     with tempfile.TemporaryDirectory() as folder, Broker() as broker, contextlib.ExitStack() as stack:
         try:
-            return asyncio.run(Soak(kind, folder, broker, stack, seed).run(seconds))
+            return asyncio.run(
+                (BridgedSoak if kind in KINDS else Soak)(kind, folder, broker, stack, seed).run(seconds)
+            )
         except Exception:
             subprocess.run(["tail", "-n", "20", f"{folder}/host.log"], stdout=sys.stderr)
             raise
@@ -241,7 +312,8 @@ def checks(found):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20, help="both links run side by side for this long")
+    parser.add_argument("--minutes", type=float, default=20, help="for each link; two run side by side")
+    parser.add_argument("--links", nargs="+", choices=LINKS, default=LINKS)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if not arguments.minutes >= 0.5:
@@ -251,11 +323,12 @@ def main():
         f"{arguments.minutes:g} minutes of a noisy cart-pole over each link, with telemetry and a run "
         "folder. Every few seconds comes a fault: a poor, cut or one-way link, a reboot, a pulled cable, a "
         "killed or frozen broker, or a suspended host. In the first fifth the host is also killed and "
-        "resumed.",
+        "resumed. Over lines, JSON and a driver the rig is a fan, and the faults are a poor link, silence, a "
+        "killed bridge or broker, and the host's.",
     )
-    kinds, passed = ("serial", "mqtt"), True
+    kinds, passed = arguments.links, True
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(soak, kinds, [arguments.minutes * 60] * 2, [arguments.seed, arguments.seed + 1])
+        results = pool.map(soak, kinds, repeat(arguments.minutes * 60), count(arguments.seed))
         for kind, found in zip(kinds, results, strict=True):
             for measure, result, target, met in checks(found):
                 row(f"{kind}: {measure}", result, target, met)

@@ -26,7 +26,6 @@ from epochq.drivers.timing import FEEDS_PER_WATCHDOG, SHORTEST_WATCHDOG_S, usual
 _HOLD_WATCHDOG_S = 10.0
 _HOLD_POLL_S = 0.05
 _EAVESDROP_S = 0.15
-_LONGEST_STOP_S = 2.0
 _ESTOP_RETRY_S = 0.02
 _COURTESY_S = 0.5
 _ARM_TRIES = 10
@@ -196,7 +195,7 @@ class Conversation(Requester):
         finally:
             self._holds = False
             await self.close()
-        if self.may_be_moving:
+        if self.may_be_moving or self.link.left_running:
             raise self._unconfirmed()
 
     async def emergency_stop(self) -> None:
@@ -224,7 +223,7 @@ class Conversation(Requester):
         retry_s = self._retry_s() / 2
         wait_s = max(retry_s, min(self.watchdog_s / 3, 0.25)) if self._holds else retry_s
         with contextlib.suppress(LinkError):
-            for _ in tries(min(self._patience_s(), _LONGEST_STOP_S), retry_s):
+            for _ in tries(min(self._patience_s(), self.link.longest_stop_s), retry_s):
                 heard = await self.wait(number, wait_s)
                 answered = heard and not device.newer(number, self.latest.number)
                 if answered and self.latest.state not in (device.RESETTING, device.RUNNING):
@@ -232,7 +231,9 @@ class Conversation(Requester):
                     return
                 again, wait_s = self.send(device.STOP), retry_s
                 number = again if heard else number
-        raise self._unconfirmed()
+        if not await self.link.force_stop():
+            raise self._unconfirmed()
+        self._armed_by = None
 
     async def _take_hold(self) -> None:
         if self.link.shared:
@@ -310,6 +311,8 @@ class Conversation(Requester):
         return max(super()._patience_s(), min(self.watchdog_s, _HOLD_WATCHDOG_S))
 
     def _refusal(self, state: int) -> Refused:
+        if state == device.LATCHED and not self.link.guarded:
+            return EmergencyStop(f"{self.link}: the stop button was pressed")
         if state == device.LATCHED:
             return EmergencyStop(
                 f"{self.link}: the emergency stop is latched; when all is clear, "
@@ -318,6 +321,8 @@ class Conversation(Requester):
         return Refused(f"{self.link}: the device is armed by another controller")
 
     def _unconfirmed(self) -> LinkError:
+        if not self.link.guarded:
+            return LinkError(f"{self.link}: the stop could not be sent, so the rig may still be running")
         return LinkError(
             f"{self.link}: the device did not acknowledge STOP; its watchdog should have stopped it within "
             f"{self.watchdog_s * 1000:.0f} ms, but check the machine"

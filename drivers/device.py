@@ -156,12 +156,12 @@ class Device:
             raise ValueError(f"a device has 1 to {MAX_SENSORS} sensors and 1 to {MAX_ACTUATORS} actuators")
         if len(self._names) > MAX_NAMES or any("," in n or ";" in n for n in list(sensors) + list(actuators)):
             raise ValueError(f"names hold no comma or semicolon, and take at most {MAX_NAMES} bytes in all")
+        self.sensors, self.actuators, self.can_reset = sensors, actuators, reset is not None
         self.state, self.cause = SAFE, BOOTED
         self._read, self._drive, self._safe = read, drive, safe
         self._reset, self._emergency = reset, emergency
         self._clock = clock or _microseconds()
         self._boot = struct.unpack("<I", os.urandom(4))[0] if boot is None else boot
-        self._sensors, self._actuators = len(sensors), len(actuators)
         self._sample_layout = HEADER + SAMPLE_FIELDS + "f" * len(sensors)
         self._command_layout = "<" + "f" * len(actuators)
         self._decoder = Decoder()
@@ -262,7 +262,7 @@ class Device:
         now = self._guard()  # reading the sensors took time
         if self.state not in (ARMED, RUNNING):
             return
-        if len(message) == HEADER_BYTES + 4 + 4 * self._actuators:
+        if len(message) == HEADER_BYTES + 4 + 4 * len(self.actuators):
             values = struct.unpack_from(self._command_layout, message, HEADER_BYTES + 4)
             if all(map(math.isfinite, values)):
                 self.state, self._applied, self._since = RUNNING, number, now
@@ -275,8 +275,8 @@ class Device:
 
     def _sample(self, host: int, number: int) -> bytes:
         readings = self._read()
-        if len(readings) != self._sensors:
-            raise ValueError(f"read() gave {len(readings)} numbers for {self._sensors} sensors")
+        if len(readings) != len(self.sensors):
+            raise ValueError(f"read() gave {len(readings)} numbers for {len(self.sensors)} sensors")
         fields = (self._state_for(host), self.cause, self._clock() & WRAP, self._applied, self._since)
         return frame(struct.pack(self._sample_layout, SAMPLE, host, number, *fields, *readings))
 

@@ -23,3 +23,12 @@ class EmergencyStop(Refused):
 
 class NoWatchdog(Refused):
     """The device stays armed when the host falls silent."""
+
+
+class Silence(LinkError):
+    """Nothing answers in epochq's protocol."""
+
+    def __init__(self, message: str, noise: bytes = b"") -> None:
+        super().__init__(message)
+        self.noise = noise
+        """What came instead."""

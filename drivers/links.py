@@ -20,7 +20,8 @@ def make_link(url: str, baud: int = DEFAULT_BAUD, *, as_device: bool = False) ->
     if make is None:
         added = "".join(f", or {name}:..." for name in LINKS.names() if name not in LINKS.built_in)
         raise BadLink(
-            f"a link is serial:PORT, such as serial:/dev/ttyACM0, or mqtt[s]://HOST:PORT/NAME{added}"
+            f"a link is serial:PORT, such as serial:/dev/ttyACM0, "
+            f"mqtt[s]://HOST:PORT/NAME or driver:FILE.py{added}"
         )
     link: Link = make(url.strip(), baud=baud, as_device=as_device)
     return link

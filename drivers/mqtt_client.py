@@ -1,7 +1,8 @@
-"""One MQTT 5 connection on the event loop, through paho's interface for external loops."""
+"""One MQTT connection on the event loop, through paho's interface for external loops."""
 
 import asyncio
 import contextlib
+import secrets
 import select
 import socket
 import ssl
@@ -35,7 +36,7 @@ class Message(NamedTuple):
     expiry_s: int | None = None
 
 
-Receive = Callable[[Message], None]
+Receive = Callable[[Message], object]
 
 
 class Client:
@@ -61,8 +62,8 @@ class Client:
 
     async def subscribe(self, topic: str, qos: int = 0, retain_as_published: bool = False) -> None:
         """Raises `Denied` if the broker says no. Usually only what it had stored comes marked `retain`."""
-        options = SubscribeOptions(qos, retainAsPublished=retain_as_published)
-        (reason,) = await self._reply_to(self._paho.subscribe(topic, options=options)[1])
+        options = SubscribeOptions(qos, retainAsPublished=True) if retain_as_published else None  # MQTT 5's
+        (reason,) = await self._reply_to(self._paho.subscribe(topic, 0 if options else qos, options)[1])
         if reason.is_failure:
             raise Denied(f"{self._address}: the broker does not let this user subscribe to {topic}")
 
@@ -192,13 +193,19 @@ async def connect(
     identifier: str = "",
     kept_s: int = 0,
     timeout_s: float = 3.0,
+    version_3: bool = False,
 ) -> AsyncIterator[Client]:
     """A fresh connection. If an exception leaves the block there is no goodbye, and the will is sent.
 
     The broker withholds packets of over `largest` bytes. For `kept_s` after the connection ends, it holds
-    messages for a client that returns under the same `identifier`.
+    messages for a client that returns under the same `identifier`. Both need MQTT 5. With `version_3` it
+    speaks MQTT 3.1.1, as every broker does.
     """
-    paho = mqtt.Client(CallbackAPIVersion.VERSION2, identifier, protocol=mqtt.MQTTv5)
+    if version_3 and not identifier:  # such a broker need not make one up
+        identifier = f"epochq{secrets.token_hex(8)}"
+    paho = mqtt.Client(
+        CallbackAPIVersion.VERSION2, identifier, protocol=mqtt.MQTTv311 if version_3 else mqtt.MQTTv5
+    )
     paho.connect_timeout = timeout_s
     paho.username_pw_set(*broker.login())
     if address.tls:
@@ -210,10 +217,9 @@ async def connect(
     limits = _properties(
         PacketTypes.CONNECT, MaximumPacketSize=largest, ReceiveMaximum=65535, SessionExpiryInterval=kept_s
     )
-
-    open_socket = partial(
-        paho.connect, address.host, address.port, _KEEPALIVE_S, clean_start=not kept_s, properties=limits
-    )
+    open_socket = partial(paho.connect, address.host, address.port, _KEEPALIVE_S)
+    if not version_3:
+        open_socket = partial(open_socket, clean_start=not kept_s, properties=limits)
     opening = asyncio.get_running_loop().run_in_executor(None, open_socket)
     try:
         await asyncio.wait_for(asyncio.shield(opening), timeout_s)

@@ -13,7 +13,7 @@ from epochq.drivers import device
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import LinkError
 from epochq.drivers.heartbeat import Heartbeat
-from epochq.drivers.protocol import Sample
+from epochq.drivers.protocol import STALE, Sample
 from epochq.drivers.timing import FEEDS_PER_WATCHDOG, TOLERANCE
 
 Tag = TypeVar("Tag")
@@ -133,6 +133,7 @@ class Pacer(Generic[Tag]):
         onset = (sample.since_us - last.time_us) & device.WRAP
         self.sound = (
             self.applied is not None
+            and STALE not in (sample.cause, last.cause)
             and abs(interval - self._period_us) <= TOLERANCE * self._period_us
             and (not changed or onset <= self._onset_us)
         )

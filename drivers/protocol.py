@@ -11,6 +11,10 @@ from epochq.drivers import device
 from epochq.drivers.device import HEADER, HEADER_BYTES, frame
 from epochq.drivers.errors import BadLink
 
+LARGEST_FLOAT = 3.4e38
+STALE = 255
+"""A `cause` that only a bridge sends, while armed: these readings are older than they should be."""
+
 header = struct.Struct(HEADER)
 _STAMPED = struct.Struct(HEADER + "I")
 _WELCOME = struct.Struct("<" + device.WELCOME_FIELDS)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from epochq.drivers import device, protocol
-from epochq.drivers.errors import BadLink, LinkError
+from epochq.drivers.errors import BadLink, LinkError, Silence
 from epochq.drivers.link import Link
 from epochq.drivers.protocol import Sample, Welcome
 from epochq.eventloop import Alarm
@@ -218,8 +218,9 @@ class Requester:
                     f"{self.link}: wrong baud rate: the device answers at {baud}; set link.baud={baud}"
                 )
         if noise:
-            return LinkError(
+            return Silence(
                 f"{self.link}: the device sends {noise[:24]!r}, which is not epochq's protocol; "
-                "is it a wrong baud rate (link.baud), or other firmware?"
+                "is it a wrong baud rate (link.baud), or other firmware (link.protocol)?",
+                noise,
             )
-        return LinkError(f"{self.link}: the device does not answer; {self.link.silence}")
+        return Silence(f"{self.link}: the device does not answer; {self.link.silence}")

@@ -6,8 +6,10 @@ import errno
 import os
 import queue
 import select
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import serial
@@ -25,10 +27,14 @@ _BOOTLOADER_BAUD = 115_200
 
 
 class Descriptor:
-    """Reads and writes a non-blocking file descriptor on the event loop."""
+    """Reads and writes a non-blocking file descriptor, or socket, on the event loop."""
 
-    def __init__(self, fd: int, received: Received, lost: Lost) -> None:
+    def __init__(self, fd: int | socket.socket, received: Received, lost: Lost) -> None:
+        self.torn = False
+        """Some bytes found no room, and were dropped."""
         self._fd, self._received, self._lost = fd, received, lost
+        self._read: Callable[[int], bytes] = partial(os.read, fd) if isinstance(fd, int) else fd.recv
+        self._write: Callable[[bytes], int] = partial(os.write, fd) if isinstance(fd, int) else fd.send
         self._open = True
         self._loop = asyncio.get_running_loop()
         # It looks again before it reads: a port that was emptied meanwhile reads just as one that is gone.
@@ -38,9 +44,9 @@ class Descriptor:
         # The rest of a short write is dropped: the far end rejects the torn frame, and finds the next.
         try:
             if self._open:
-                os.write(self._fd, data)
+                self.torn |= self._write(data) < len(data)
         except BlockingIOError:
-            pass
+            self.torn = True
         except OSError:
             self._fail()
 
@@ -48,7 +54,7 @@ class Descriptor:
         if not (self._open and select.select([self._fd], [], [], timeout_s)[0]):
             return False
         try:
-            data = os.read(self._fd, 4096)
+            data = self._read(4096)
         except BlockingIOError:
             return False
         except OSError:
@@ -73,6 +79,7 @@ class Threads:
     """The same for a port with no descriptor, as on Windows or over `rfc2217://`."""
 
     def __init__(self, port: serial.SerialBase, received: Received, lost: Lost) -> None:
+        self.torn = False
         self._port, self._received, self._lost = port, received, lost
         self._open = True
         self._loop = asyncio.get_running_loop()
@@ -83,8 +90,10 @@ class Threads:
             thread.start()
 
     def send(self, data: bytes) -> None:
-        with contextlib.suppress(queue.Full):
+        try:
             self._outbox.put_nowait(data)
+        except queue.Full:
+            self.torn = True
 
     def close(self) -> None:
         self._open = False
@@ -148,6 +157,24 @@ class SerialLink(Link):
         if self._pump:
             self._pump.send(data)
 
+    @property
+    def torn(self) -> bool:
+        """Whether bytes were dropped since `discard_queue`. Frames survive that, and text does not."""
+        return self._pump is not None and self._pump.torn
+
+    @property
+    def queued(self) -> bool:
+        """Whether bytes are waiting to leave the port."""
+        with contextlib.suppress(Exception):  # the port is gone, or of a kind that cannot tell
+            return bool(self._port and self._port.out_waiting)
+        return False
+
+    def discard_queue(self) -> None:
+        if self._port and self._pump:
+            self._pump.torn = False
+            with contextlib.suppress(Exception):  # termios.error, if the port is gone
+                self._port.reset_output_buffer()
+
     async def rouse(self) -> None:
         """Opening its port restarts a Mega, and each byte then holds it in its bootloader for five seconds.
 
@@ -166,14 +193,12 @@ class SerialLink(Link):
         return isinstance(self._pump, Descriptor) and self._pump.listen(timeout_s)
 
     async def close(self) -> None:
-        pump, port, self._pump, self._port = self._pump, self._port, None, None
-        if pump and port:
-            pump.close()
-            # Closing waits up to 30 s for unsent bytes. This raises termios.error if the port is gone.
-            with contextlib.suppress(Exception):
-                if port.out_waiting:
-                    port.reset_output_buffer()
-            port.close()
+        if self._pump and self._port:
+            self._pump.close()
+            if self.queued:  # closing would wait up to 30 s for them
+                self.discard_queue()
+            self._port.close()
+        self._pump = self._port = None
 
     def other_bauds(self) -> Iterator[int]:
         return (baud for baud in _LIKELY_BAUDS if baud != self.baud and self._switch_to(baud))
@@ -202,11 +227,14 @@ class SerialLink(Link):
         return BadLink(f"{self}: cannot open the port at {self.baud} baud: {failure}")
 
 
+def port_in(url: str) -> str:
+    path = url.partition(":")[2]
+    return str(Path(path).expanduser()) if path.startswith("~/") else path
+
+
 def serial_link(url: str, *, baud: int, as_device: bool) -> Link:
     """A stand-in device's end is a new pty."""
-    path = url.partition(":")[2]
-    if path.startswith("~/"):
-        path = str(Path(path).expanduser())
+    path = port_in(url)
     if not as_device:
         return SerialLink(path, baud)
     from epochq.drivers.pty_link import PtyLink  # which Windows cannot import

@@ -122,6 +122,8 @@ class Request:
             raise BadInput(
                 f"task: not used by {plant_is}, only by a continuous plant; {suggest(plant_is, NAMES)}"
             )
+        # A config may say how its rig speaks, and be simulated until it is given a link.
+        simulated = rig and rig.physics and "protocol" in tables.link and "url" not in tables.link
         return Config(
             name=name,
             given=self.given,
@@ -130,7 +132,7 @@ class Request:
             plant=plant,
             learner_name=self.name_of("learner") or tables.learner.get("name") or DEFAULT_LEARNER,
             learner=learner,
-            link=tables.link,
+            link={} if simulated else tables.link,
             telemetry=tables.telemetry,
             loop=tables.loop,
             log=tables.log,
@@ -176,4 +178,8 @@ def _read(path: Path) -> Table:
     for key in ("goal", "target", "start"):
         if isinstance(task, dict) and isinstance(task.get(key), dict):
             task[key] = Patch(task[key])
+    # A driver that a file names is beside that file. One that --link names is in the working folder.
+    match tables.get("link"):
+        case {"url": str(url)} if url.strip().lower().startswith("driver:"):
+            tables["link"]["url"] = f"driver:{path.parent / Path(url.strip().partition(':')[2]).expanduser()}"
     return tables

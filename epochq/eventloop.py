@@ -54,6 +54,13 @@ async def sleep(seconds: float) -> None:
         await asyncio.sleep(left_s)
 
 
+async def until(condition: Callable[[], object], timeout_s: float) -> None:
+    """Return once it is true, or the time is up. It is looked at every few milliseconds."""
+    due = perf_counter() + timeout_s
+    while not condition() and perf_counter() < due:
+        await asyncio.sleep(0.002)
+
+
 class Alarm:
     """Calls back from the event loop once `perf_counter()` has reached `due`."""
 

@@ -14,11 +14,46 @@ from epochq.plants.continuous import Rig
 from epochq.plants.lag import lagging
 
 
-class Emulator:
-    """`await emulator.stand_in.serve()`. `changed` gets "ready", "armed" and "safe"."""
+class LivePhysics:
+    """Physics that keeps up with real time, under the last values that it was given."""
 
     _values: Sequence[float]
     _left_alone: bool
+
+    def __init__(self, rig: Rig, seed: int) -> None:
+        if rig.physics is None:
+            raise BadInput(
+                "there is nothing to emulate: name a built-in continuous plant, or set plant.physics"
+            )
+        self._rig, self._physics = rig, rig.physics
+        self._rng = np.random.default_rng(seed)
+        self._let_go()
+        # After a longer gap nobody was reading, and catching up on all of it would delay the reply.
+        self._longest_gap_s = max(1.0, 3 / rig.task.rate_hz)
+        self._put_back()
+
+    def _put_back(self) -> None:
+        self._physics.reset(self._rng)
+        self._time = perf_counter()
+
+    def _drive(self, values: Sequence[float]) -> None:
+        self._catch_up()
+        self._values = values
+
+    def _let_go(self) -> None:
+        task = self._rig.task
+        self._values = (0.0,) * len(task.actuators)
+        self._advance = lagging(self._physics, len(task.actuators), 1 / task.rate_hz)
+        self._left_alone = True
+
+    def _catch_up(self) -> None:
+        if (now := perf_counter()) > self._time:
+            self._advance(self._values, min(now - self._time, self._longest_gap_s))
+            self._time = now
+
+
+class Emulator(LivePhysics):
+    """`await emulator.stand_in.serve()`. `changed` gets "ready", "armed" and "safe"."""
 
     def __init__(
         self,
@@ -30,16 +65,8 @@ class Emulator:
         seed: int = 0,
         reset: str | None = None,
     ) -> None:
-        if rig.physics is None:
-            raise BadInput(
-                "there is nothing to emulate: name a built-in continuous plant, or set plant.physics"
-            )
-        self._rig, self._physics, self._kind_of_reset = rig, rig.physics, reset or "auto"
-        self._rng = np.random.default_rng(seed)
-        self._let_go()
-        # After a longer gap nobody was reading, and catching up on all of it would delay the reply.
-        self._longest_gap_s = max(1.0, 3 / rig.task.rate_hz)
-        self._put_back()
+        super().__init__(rig, seed)
+        self._kind_of_reset = reset or "auto"
         self.stand_in = StandIn(self._boot(), link, changed, faults, seed)
 
     def reboot(self) -> None:
@@ -55,10 +82,6 @@ class Emulator:
             reset=self._reset if self._kind_of_reset == "auto" else None,
         )
 
-    def _put_back(self) -> None:
-        self._physics.reset(self._rng)
-        self._time = perf_counter()
-
     def _reset(self, seconds: float) -> bool:
         done = seconds >= self._rig.options.reset_s
         if done:
@@ -72,21 +95,6 @@ class Emulator:
         self._catch_up()
         return self._physics.read()
 
-    def _drive(self, values: Sequence[float]) -> None:
-        self._catch_up()
-        self._values = values
-
     def _safe(self) -> None:
         self._catch_up()
         self._let_go()
-
-    def _let_go(self) -> None:
-        task = self._rig.task
-        self._values = (0.0,) * len(task.actuators)
-        self._advance = lagging(self._physics, len(task.actuators), 1 / task.rate_hz)
-        self._left_alone = True
-
-    def _catch_up(self) -> None:
-        if (now := perf_counter()) > self._time:
-            self._advance(self._values, min(now - self._time, self._longest_gap_s))
-            self._time = now

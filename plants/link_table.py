@@ -1,14 +1,17 @@
 """A config's [link] table, and how a device's names and errors are matched to ours."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from epochq.controller.errors import BadInput, PlantFault
-from epochq.controller.settings import Settings, parse
+from epochq.controller.settings import parse
 from epochq.drivers import protocol
+from epochq.drivers.bridge.link import UNGUARDED, BridgeLink
+from epochq.drivers.bridge.orders import Orders
 from epochq.drivers.conversation import Conversation
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import DEFAULT_BAUD
@@ -16,13 +19,13 @@ from epochq.drivers.links import make_link
 from epochq.drivers.protocol import Sample, Welcome
 from epochq.drivers.requester import CONNECT_S
 from epochq.drivers.timing import LONGEST_WATCHDOG_S
+from epochq.plants.bridge_table import BridgeTable
 from epochq.plants.task import Task
 
-_LARGEST_FLOAT = 3.4e38
+log = logging.getLogger("epochq")
 
 
-class LinkTable(Settings):
-    url: str
+class LinkTable(BridgeTable):
     baud: int = Field(DEFAULT_BAUD, ge=2400, le=12_000_000)
     reset: Literal["auto", "manual", "none"] | None = None
     """Left out: automatic if the device has a reset of its own."""
@@ -35,14 +38,46 @@ class LinkTable(Settings):
     def reset_for(self, welcome: Welcome) -> str:
         return self.reset or ("auto" if welcome.can_reset else "manual")
 
-    def conversation(self) -> Conversation:
-        return Conversation(make_link(self.url, self.baud), self.watchdog_s, self.connect_s)
+    def orders(self, task: Task | None, *, drives: bool = True) -> Orders:
+        """For a table that is `bridged`. One that only reads the rig need not say how to drive it."""
+        orders = self._orders(task, drives, baud=self.baud, connect_s=self.connect_s, reset=self.reset)
+        if task:
+            match_names(
+                task, [each.name for each in orders.sensors], [each.name for each in orders.actuators]
+            )
+        return orders
+
+    def conversation(self, task: Task | None = None, *, drives: bool = True) -> Conversation:
+        link = (
+            BridgeLink(self.orders(task, drives=drives)) if self.bridged else make_link(self.url, self.baud)
+        )
+        return Conversation(link, self.watchdog_s, self.connect_s)
 
 
 def link_table(values: Mapping[str, Any]) -> LinkTable:
     if "url" not in values:
         raise BadInput("link.url: missing; give --link serial:PORT or --link mqtt://HOST:PORT/NAME")
-    return parse(LinkTable, values, "link")
+    table = parse(LinkTable, values, "link")
+    table.check_protocol()
+    return table
+
+
+def warn_if_unguarded(conversation: Conversation) -> None:
+    if not conversation.link.guarded:
+        log.warning(UNGUARDED)
+
+
+def match_names(task: Task, sensors: Sequence[str], actuators: Sequence[str]) -> None:
+    """Refuse a device that does not have the task's."""
+    wanted = [sensor.name for sensor in task.sensors]
+    for what, ours, theirs, fit in (
+        ("sensors", wanted, sensors, set(wanted) <= set(sensors)),
+        ("actuators", task.actuators, actuators, set(task.actuators) == set(actuators)),
+    ):
+        if not fit:
+            raise BadInput(
+                f"the device's {what} ({', '.join(theirs)}) do not match the task's ({', '.join(ours)})"
+            )
 
 
 class Wiring:
@@ -50,16 +85,9 @@ class Wiring:
 
     def __init__(self, task: Task, welcome: Welcome) -> None:
         sensors = [sensor.name for sensor in task.sensors]
-        for what, ours, theirs, fit in (
-            ("sensors", sensors, welcome.sensors, set(sensors) <= set(welcome.sensors)),
-            ("actuators", task.actuators, welcome.actuators, set(task.actuators) == set(welcome.actuators)),
-        ):
-            if not fit:
-                raise BadInput(
-                    f"the device's {what} ({', '.join(theirs)}) do not match the task's ({', '.join(ours)})"
-                )
+        match_names(task, welcome.sensors, welcome.actuators)
         if any(
-            abs(value) > _LARGEST_FLOAT
+            abs(value) > protocol.LARGEST_FLOAT
             for row in (*task.action_values, *task.actuator_ranges)
             for value in row
         ):

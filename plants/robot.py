@@ -21,7 +21,7 @@ from epochq.drivers.pacer import Pacer
 from epochq.drivers.protocol import Sample
 from epochq.drivers.timing import SHORTEST_WATCHDOG_S, lag_for
 from epochq.plants import takeover
-from epochq.plants.link_table import Wiring, link_errors, link_table
+from epochq.plants.link_table import Wiring, link_errors, link_table, warn_if_unguarded
 from epochq.plants.person import press_enter
 from epochq.plants.task import Task
 
@@ -42,7 +42,7 @@ class Robot(Plant):
         self.task, self.settings, self._ask = task, link_table(settings), ask
         self.spec = replace(task.spec, reset_timeout_s=None)
         with link_errors():
-            self.conversation = self.settings.conversation()
+            self.conversation = self.settings.conversation(task)
         self._pacer: Pacer[Action] | None = None
         self._lag: int | None = None
         self._boot: int | None = None
@@ -65,7 +65,7 @@ class Robot(Plant):
             "reconnects": max(conversation.connections - 1, 0),
             "requests": conversation.asked,
             "unanswered": conversation.asked - conversation.answered,
-            "corrupt_frames": conversation.decoder.rejected,
+            "corrupt_frames": conversation.decoder.rejected + conversation.link.rejected,
             "old_frames": conversation.discarded,
         }
 
@@ -73,6 +73,7 @@ class Robot(Plant):
         with link_errors():
             await self.conversation.open()
             self._wire()
+            warn_if_unguarded(self.conversation)
             await self.conversation.hold()
             await self._measure()
             await self.conversation.check_watchdog()

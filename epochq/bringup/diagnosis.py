@@ -1,12 +1,15 @@
 """From what a device says and how its link measures, to the likely causes of trouble."""
 
+import contextlib
 from dataclasses import dataclass, field
 
+from epochq.bringup.listening import SCHEMES, Unheard, listen, needs_listening
 from epochq.bringup.measure import Measurement, finite, measure
 from epochq.bringup.ports import latency_note
 from epochq.drivers import device
+from epochq.drivers.bridge.link import UNGUARDED, BridgeLink
 from epochq.drivers.conversation import Conversation
-from epochq.drivers.errors import LinkError, NoWatchdog
+from epochq.drivers.errors import LinkError, NoWatchdog, Silence
 from epochq.drivers.mqtt_link import MqttLink
 from epochq.drivers.serial_link import SerialLink
 from epochq.drivers.timing import lag_for
@@ -38,6 +41,15 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Suggestion:
+    """For a device that has no epochq firmware."""
+
+    table: str
+    """A [link] table that reads it, as TOML."""
+    problems: list[str] = field(default_factory=list)
+
+
 def report(found: Diagnosis) -> str:
     readings = (f"{name} = {'failed' if r is None else f'{r:.4g}'}" for name, r in found.sensors.items())
     rows = [
@@ -64,8 +76,27 @@ def report(found: Diagnosis) -> str:
     return "\n".join(f"{label:<11} {text}" for label, text in rows)
 
 
+async def examine(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis | Suggestion:
+    """A device that is not described is listened to before anything is sent to it."""
+    if needs_listening(table, task):
+        try:
+            return Suggestion(await listen(table, task, seconds))
+        except Unheard:
+            if table.protocol or table.scheme != "serial":  # epochq's own firmware never speaks first
+                raise
+    try:
+        return await diagnose(table, task, seconds)
+    except Silence as silence:
+        if table.protocol or table.scheme not in SCHEMES or (table.scheme == "serial" and not silence.noise):
+            raise
+        with contextlib.suppress(LinkError):
+            problem = "the device does not speak epochq's protocol; put the [link] table above in a config"
+            return Suggestion(await listen(table, task, seconds), [problem] if task else [])
+        raise
+
+
 async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagnosis:
-    async with table.conversation() as conversation:
+    async with table.conversation(task, drives=False) as conversation:
         welcome, link = conversation.welcome, conversation.link
         wiring = task and Wiring(task, welcome)
         sample = await conversation.sample()
@@ -95,6 +126,8 @@ async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagn
         _explain_serial(found, measured, link, task.rate_hz if task else 0.0)
     elif isinstance(link, MqttLink):
         _explain_mqtt(found, measured)
+    elif isinstance(link, BridgeLink):
+        _explain_bridge(found, link)
     return found
 
 
@@ -146,6 +179,19 @@ def _explain_serial(found: Diagnosis, measured: Measurement, link: SerialLink, r
             "replies are slow; suspect an FTDI adapter's latency timer (set it to 1 ms), "
             "a slow sensor, or a delay() in the firmware"
         )
+
+
+def _explain_bridge(found: Diagnosis, link: BridgeLink) -> None:
+    orders = link.orders
+    if link.pace:
+        found.notes.append(link.pace)
+    if link.rejected:
+        found.notes.append(f"{link.rejected:,} lines or messages held no sample, and were passed over")
+    if orders.protocol == "lines" and not orders.write:
+        found.notes.append("to drive it, set link.write")
+    if orders.protocol == "json" and not all(actuator.topic for actuator in orders.actuators):
+        found.notes.append("to drive it, set link.command_topic")
+    found.notes.append(UNGUARDED)
 
 
 def _explain_mqtt(found: Diagnosis, measured: Measurement) -> None:

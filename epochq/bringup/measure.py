@@ -1,4 +1,4 @@
-"""Times a link, with traffic like a run's. The device is never armed, so nothing moves."""
+"""Times a link, with traffic like a run's. The device is not armed, so nothing moves."""
 
 import math
 import statistics
@@ -56,7 +56,7 @@ async def measure(conversation: Conversation, seconds: float, wanted_hz: float |
     behind, _ = await _round_trips(conversation, 0.0, patience_s + 0.1, after_command=True)
     held_hz, lag = 0.0, 0
     for rate_hz in sorted({*_RATES_HZ, max(wanted_hz or 1, 1)}, reverse=True):
-        if lag_for(usual(trips), 1 / rate_hz) > MAX_LAG:
+        if rate_hz > conversation.link.top_rate_hz or lag_for(usual(trips), 1 / rate_hz) > MAX_LAG:
             continue
         paced, periods = await _paced(conversation, rate_hz)
         # What the idle link loses is not the rate's fault, and both figures are small samples.

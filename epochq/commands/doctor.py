@@ -15,12 +15,12 @@ def doctor(
         str | None, typer.Argument(metavar="[PLANT]", help="A config or plant to check the device against.")
     ] = None,
     link: LinkOption = None,
-    seconds: Annotated[float, typer.Option(help="How long to time round trips for.")] = 1.0,
+    seconds: Annotated[float, typer.Option(help="How long to listen, or to time round trips.")] = 1.0,
     settings: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the serial ports, or measure a link and name likely causes of trouble. Moves nothing."""
-    from epochq.bringup.diagnosis import diagnose, report
+    """List the serial ports, listen to an unknown device, or measure a link. Moves nothing."""
+    from epochq.bringup.diagnosis import Suggestion, examine, report
     from epochq.catalog import rig_for
     from epochq.config import load_config
     from epochq.plants.link_table import link_errors, link_table
@@ -34,8 +34,9 @@ def doctor(
         _list_ports(as_json)
         return
     with link_errors():
-        found = run_until_signal(diagnose(link_table(config.link), task, seconds))
-    print(json.dumps(asdict(found)) if as_json else report(found))
+        found = run_until_signal(examine(link_table(config.link), task, seconds))
+    text = found.table if isinstance(found, Suggestion) else report(found)
+    print(json.dumps(asdict(found)) if as_json else text)
     if found.problems:
         raise PlantFault("; and ".join(found.problems))
 
@@ -51,4 +52,6 @@ def _list_ports(as_json: bool) -> None:
         print(f"{port.link}  {port.description}", *(f"  {note}" for note in port.notes), sep="\n")
     if not found:
         print("No serial ports. Is the board plugged in, with a cable that carries data as well as power?")
-    print("To measure a link: epochq doctor --link serial:PORT, or --link mqtt://HOST:PORT/NAME")
+    print(
+        "To listen to a device, or measure its link: epochq doctor --link serial:PORT, or mqtt://HOST:PORT[/NAME]"
+    )

@@ -30,13 +30,14 @@ def emulate(
     settings: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Be a simulated device on a real link. serial:PATH makes a pty, and links PATH to it."""
+    """Be a simulated device on a real link. serial:PATH makes a pty, and driver:FILE.py writes a driver."""
     from epochq.catalog import rig_for
     from epochq.config import load_config
     from epochq.drivers.faults import Faults
     from epochq.drivers.links import make_link
     from epochq.plants.emulator import Emulator
     from epochq.plants.link_table import link_errors, link_table
+    from epochq.plants.plain_emulator import EMULATORS
     from epochq.signals import run_until_signal
 
     delays = {"latency-ms": latency_ms, "jitter-ms": jitter_ms}
@@ -52,9 +53,13 @@ def emulate(
         if as_json:
             print(json.dumps({"event": event, "time": time.time()}), flush=True)
         else:
-            logging.getLogger("epochq").info("%s", f"ready on {end}" if event == "ready" else event)
+            logging.getLogger("epochq").info("%s", f"ready on {table.url}" if event == "ready" else event)
 
     with link_errors():
-        end = make_link(table.url, table.baud, as_device=True)
-        emulator = Emulator(rig, end, changed, faults=faults, seed=seed, reset=table.reset)
-        run_until_signal(emulator.stand_in.serve())
+        if table.bridged:
+            orders = table.orders(rig.task)
+            serve = EMULATORS[orders.protocol](rig, orders, changed, faults, seed).serve
+        else:
+            end = make_link(table.url, table.baud, as_device=True)
+            serve = Emulator(rig, end, changed, faults=faults, seed=seed, reset=table.reset).stand_in.serve
+        run_until_signal(serve())

@@ -13,11 +13,16 @@ def estop(
     settings: SetOption = None,
 ) -> None:
     """Latch a device's emergency stop, whoever controls it."""
+    from epochq.controller.errors import BadInput
     from epochq.plants.link_table import link_errors, link_table
     from epochq.signals import run_until_signal
 
     values = {key.removeprefix("link."): value for key, value in parse_settings(settings).items()}
     table = link_table(values | ({"url": link} if link else {}))
+    if table.bridged:
+        raise BadInput(
+            "this rig has no emergency stop to latch; end the run that drives it, or cut its power"
+        )
 
     async def press() -> None:
         async with table.conversation() as conversation:

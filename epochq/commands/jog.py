@@ -34,7 +34,7 @@ def jog(
     from epochq.bringup.jogging import Jog, chosen_actions, jog_action, report
     from epochq.catalog import rig_for
     from epochq.config import load_config
-    from epochq.plants.link_table import Wiring, link_errors, link_table
+    from epochq.plants.link_table import Wiring, link_errors, link_table, warn_if_unguarded
     from epochq.plants.person import press_enter
     from epochq.signals import run_until_signal
 
@@ -47,8 +47,9 @@ def jog(
     jogs: list[Jog] = []
 
     async def each_action() -> None:
-        async with table.conversation() as conversation:
+        async with table.conversation(task) as conversation:
             Wiring(task, conversation.welcome)
+            warn_if_unguarded(conversation)
             await conversation.hold()
             for name, values in actions:
                 if sys.stdin and sys.stdin.isatty():

@@ -22,7 +22,8 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config field, such as learner.gamma=0.9."),
 ]
 LinkOption = Annotated[
-    str | None, typer.Option("--link", metavar="LINK", help="serial:PORT or mqtt[s]://HOST:PORT/NAME.")
+    str | None,
+    typer.Option("--link", metavar="LINK", help="serial:PORT, mqtt[s]://HOST:PORT[/NAME] or driver:FILE.py."),
 ]
 WatchOption = Annotated[bool, typer.Option("--watch", help="Serve a live page on this machine.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]

@@ -185,7 +185,7 @@ class Resumed(_Stored):
         self._refuse(changes(was, {"the plant": request.label, "the seed": self.flags.seed}))
         if old.linked and not request.table("link").get("url"):
             raise BadInput(f"{self._folder.path} ran on a robot: give its --link again")
-        if request.table("link") and not old.linked:
+        if request.table("link").get("url") and not old.linked:
             self._refuse(["it was simulated"], "; --from starts a run on the robot from its learning")
         # Telemetry can let others start motion, so it is on only when it is asked for.
         return self._resolve_on({name: table for name, table in old.settings.items() if name != "telemetry"})

@@ -2,17 +2,16 @@
 
 import contextlib
 import json
-import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
+from epochq.side_process import start_module
 from epochq.telemetry.messages import KINDS, Message, fields
 
 _ENCODER = json.JSONEncoder(default=fields, check_circular=False)
+_LOW_PRIORITY = getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)  # only Windows has it
 
 
 def line(report: Iterable[Message]) -> bytes:
@@ -25,14 +24,11 @@ class Sidecar:
     def __init__(self, orders: dict[str, Any], hear: Callable[[str, str], None]) -> None:
         self.ready = threading.Event()
         """Set once the relay is at work, or dead."""
-        # -P, because a user's own queue.py or drivers/ in the working folder must not be imported.
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "epochq.telemetry.relay"],
+        self.process = start_module(
+            "epochq.telemetry.relay",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": path},
-            **_apart(),
+            creationflags=_LOW_PRIORITY,
         )
         self._listener = threading.Thread(target=self._listen, args=[hear], name="epochq-stop", daemon=True)
         self._listener.start()
@@ -66,10 +62,3 @@ class Sidecar:
                 else:
                     hear(event, text)
         self.ready.set()
-
-
-def _apart() -> dict[str, Any]:
-    """Out of reach of the terminal's Ctrl-C, so that the relay lives to report it."""
-    if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.BELOW_NORMAL_PRIORITY_CLASS}
-    return {"process_group": 0}

@@ -86,7 +86,8 @@ def examine(capsys):
     def examine(url, plant=None, **options):
         failed = False
         try:
-            doctor(plant, url, as_json=True, **{"seconds": 0.1} | options)
+            settings = ["link.protocol=epochq", *options.pop("settings", ())]  # which saves listening first
+            doctor(plant, url, as_json=True, settings=settings, **{"seconds": 0.1} | options)
         except PlantFault:
             failed = True
         found = json.loads(capsys.readouterr().out)
