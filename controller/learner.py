@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from epochq.controller.plant import Action, Observation, Spec
 from epochq.controller.policy import Arrays as Arrays
 from epochq.controller.policy import Policy
+from epochq.controller.replay import replayable
 from epochq.controller.settings import Settings
 from epochq.controller.ticks import Ticks
 
@@ -71,6 +72,28 @@ class Learner(ABC):
 
     def end_episode(self, outcome: Outcome) -> None:  # noqa: B027
         """Quick bookkeeping, while the plant is stopped and before its reset starts."""
+
+    def study(self, ticks: Ticks, start: Mapping[str, float]) -> None:
+        """Before the first episode, learn from logs. `start` has any readings that episodes begin at.
+
+        By default each stretch is replayed as an episode, and learned from where it had a declared action.
+        """
+        for episode in replayable(self.spec, ticks):
+            rows = zip(
+                *(
+                    episode[name].tolist()
+                    for name in ("applied", "reward", "readings", "terminated", "trusted")
+                ),
+                strict=True,
+            )
+            for number, (applied, reward, readings, terminated, trusted) in enumerate(rows):
+                observation = readings if self.spec.sensors else int(readings[0])
+                if number:
+                    self.step(applied, reward, observation, terminated, trusted)
+                else:
+                    self.begin(observation)
+            self.absorb(episode)
+            self.end_episode("terminated" if terminated else "truncated")
 
     def sweep(self) -> bool:
         """Do one slice of the work between episodes, and say whether more remains.

@@ -17,6 +17,11 @@ Ticks = NDArray[Any]
 NO_ACTION = -1
 BY_VALUE = -2
 """In place of an action's number, where actuator values were given."""
+LOGGED = -3
+"""As the `action` of a row that was made from a log.
+
+Its `applied` is what was sent before it, and its `lateness` how far apart the log's own rows were.
+"""
 
 LAST_STEP = 2**32 - 1
 """After it a row's `step` starts again from 0. An operation at 1 kHz gets there in 50 days."""

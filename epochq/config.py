@@ -15,6 +15,7 @@ from pydantic import Field
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Plant
 from epochq.controller.settings import Settings, parse, suggest
+from epochq.logs.options import LogsOptions
 from epochq.plants.continuous import NAMES, Rig, load_rig, physics_named
 from epochq.plants.loading import read_text
 from epochq.plants.merging import MAX_DEPTH, Patch, Table, merge, with_key
@@ -47,6 +48,7 @@ class _Tables(Settings):
     telemetry: TelemetryOptions = Field(default_factory=TelemetryOptions)
     loop: LoopOptions = Field(default_factory=LoopOptions)
     log: LogOptions = Field(default_factory=LogOptions)
+    logs: LogsOptions = Field(default_factory=LogsOptions)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Config:
     telemetry: TelemetryOptions
     loop: LoopOptions
     log: LogOptions
+    logs: LogsOptions
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,7 @@ class Request:
             telemetry=tables.telemetry,
             loop=tables.loop,
             log=tables.log,
+            logs=tables.logs,
         )
 
 

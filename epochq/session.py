@@ -89,7 +89,7 @@ class Session:
         link: str | None = None,
         out: PathLike | None = None,
         resume: bool = False,
-        start_from: PathLike | None = None,
+        start_from: object = None,
         frozen: bool = False,
         watch: bool = False,
         observers: Sequence[Observer] = (),

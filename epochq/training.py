@@ -16,7 +16,7 @@ class TrainOptions(TypedDict, total=False):
     link: str | None
     out: PathLike | None
     resume: bool
-    start_from: PathLike | None
+    start_from: object
     frozen: bool
     watch: bool
 
@@ -28,7 +28,8 @@ def train(
 
     `episodes` (50) is the run's total and `seed` is 0, unless a resumed run says otherwise. The options are
     those of `epochq run`: `realtime`, `settings` (by dotted key), `link`, `out`, `resume`, `start_from`,
-    `frozen` and `watch`. No file is written without `out`.
+    `frozen` and `watch`. No file is written without `out`. `start_from` is a run's folder, or a log
+    or a list of logs: paths, arrays or data frames.
 
     However the call ends, the plant has been stopped. An exception that ends a run carries what was learned
     so far as its `result`.

@@ -97,6 +97,10 @@ class PIDLearner(Learner):
         self._episodes += 1
         self._schedule(self._tunes)
 
+    def study(self, ticks: Ticks, start: Mapping[str, float]) -> None:
+        self.absorb(ticks)
+        self._schedule(self._tunes)
+
     def _schedule(self, due: bool) -> None:
         self.ready, self._slices = not due, self._retune() if due else iter(())
 

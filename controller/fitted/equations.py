@@ -11,7 +11,7 @@ from epochq.controller.fitted.regression import LINE_COST, Bends, Fit, columns, 
 from epochq.controller.fitted.series import DEPTH, Series
 from epochq.controller.fitted.signals import Flags, Ints
 from epochq.controller.fitted.structure import MOST_EVIDENCE, Structure
-from epochq.controller.fitted.terms import Factor
+from epochq.controller.fitted.terms import Factor, Term
 from epochq.controller.plant import Floats
 
 _OWN_COST, _TAP_COST, _CURVE_COST = 0.3, 10.0, 20.0
@@ -19,6 +19,7 @@ _OWN_COST, _TAP_COST, _CURVE_COST = 0.3, 10.0, 20.0
 _PLACE_COST = 12.0
 _OUTLIER = 6.0  # in standard deviations
 _ROWS_TO_BEND = 25
+_NEGLIGIBLE = 1e-4  # a share of the squared changes that tells nothing
 
 
 class Equation(NamedTuple):
@@ -55,6 +56,8 @@ class Equations:
         """For each channel, the usual one. An equation is fitted to its changes times their inertia."""
         self._relative = inertias / self.inertias
         self._remoteness = series.remoteness(self.rows, structure.orders, around)
+        self._price = max(series.least_smoothing.max() / 2, 1.0)
+        """Of bends and past commands. The errors of a noisy log last for ticks on end, and so prove less."""
         self._costs: dict[Factor, float] = {}
         self._chains = [
             self._chain(channel, around) for channel in range(len(structure.orders)) if len(self.rows)
@@ -65,7 +68,7 @@ class Equations:
 
     def fit(self, channel: int) -> Equation:
         """A sparse fit, and another if its errors show outliers, or that the noise was misjudged."""
-        target, usual = self._target(channel), np.ones(len(self.rows), bool)
+        target, usual = self.target(channel), np.ones(len(self.rows), bool)
         # In a short trial many sensors move alike. A value and its speed are the likeliest to be linked.
         related = {channel}.union(*(pair for pair in self._series.rates.items() if channel in pair))
         own = [line for other in sorted(related) for line in self._chains[other]]
@@ -80,7 +83,10 @@ class Equations:
 
         design, noise = np.column_stack([columns(found.terms, self.states), target]), guess
         if len(target) >= _ROWS_TO_BEND:
-            _, noise = best_noise(guess, lambda trial: _misfit(design, self._whitener(channel, trial, usual)))
+            least = self._series.least_smoothing[channel]
+            _, noise = best_noise(
+                guess, lambda trial: _misfit(design, self._whitener(channel, trial, usual)), least
+            )
         # An impact is no smooth function of the readings, and would bend the rest of the fit.
         misses = (target - design[:, :-1] @ found.coefficients) ** 2
         usual = misses <= _OUTLIER**2 * misses.mean() + 1e-3 * target.var()
@@ -90,14 +96,36 @@ class Equations:
         return Equation(channel, found, noise)
 
     def errors(self, equation: Equation) -> Errors:
-        target = self._target(equation.channel)
+        target = self.target(equation.channel)
         whiten = self._whitener(equation.channel, equation.noise, np.ones(len(target), bool))
         error, total = np.mean(
             whiten(np.column_stack([target - equation.fit.on(self.states), target])) ** 2, axis=0
         )
         return Errors(error, error / (total or 1))
 
-    def _target(self, channel: int) -> Floats:
+    @property
+    def lines(self) -> list[Term]:
+        """The constant, and every straight term on offer."""
+        return [(), *zip(self._costs)]
+
+    def sureness(self, equation: Equation, actuator: int) -> float:
+        """In standard errors, how surely an actuator does something that no other input can account for."""
+        terms, layout = [*self.lines, *equation.fit.terms], self.layout
+        places = {
+            layout.drive + actuator,
+            *range(layout.history + actuator, self.states.shape[1], layout.actuators),
+        }
+        others = [term for term in terms if not any(factor.input in places for factor in term)]
+        whiten = self._whitener(equation.channel, equation.noise, np.ones(len(self.rows), bool))
+        target = self.target(equation.channel)
+        floor = _NEGLIGIBLE * np.sum(whiten(target) ** 2) + 1e-300
+        without, within = (
+            _squared_misses(np.column_stack([columns(some, self.states), target]), whiten) + floor
+            for some in (others, terms)
+        )
+        return math.sqrt(max(without / within - 1, 0) * max(whiten.count - len({*terms}), 0))
+
+    def target(self, channel: int) -> Floats:
         changes = self._series.differences[self.structure.orders[channel]][self.rows, channel]
         return changes * self._relative[:, channel]
 
@@ -134,7 +162,7 @@ class Equations:
         places = [*np.cumsum([1, *orders])[tracks], *(layout.sines + tracks), *(layout.cosines + tracks)]
         self._costs |= {line: _PLACE_COST for line in self._costs if line.input in places}
         bends = Bends.of(self.states, list(self._costs), range(layout.sines, layout.history))
-        return bends._replace(unlikely=places)
+        return bends._replace(unlikely=places, price=self._price)
 
     def _taps(self, channel: int) -> dict[Factor, float]:
         """Past commands, for what the drive leaves out: a later sensor, another lag, or a zero."""
@@ -145,13 +173,20 @@ class Equations:
             for delay in (structure.drive.delay[actuator], structure.delays[channel])
             for age in range(structure.orders[channel] + 1)
         }
-        cost = _TAP_COST * max(len(self.rows) / MOST_EVIDENCE, 1)
+        cost = self._price * _TAP_COST * max(len(self.rows) / MOST_EVIDENCE, 1)
         return {Factor(layout.history + place, 0.0, 1.0): cost for place in sorted(places)}
+
+
+def _squared_misses(design: Floats, whiten: Whitener) -> float:
+    """Of the last column, given the others."""
+    white = whiten(design)
+    misses = white[:, -1] - white[:, :-1] @ np.linalg.lstsq(white[:, :-1], white[:, -1])[0]
+    return float(misses @ misses)
 
 
 def _misfit(design: Floats, whiten: Whitener) -> float:
     """Twice the negative log likelihood of the last column, given the others."""
-    white = whiten(design)
-    misses = white[:, -1] - white[:, :-1] @ np.linalg.lstsq(white[:, :-1], white[:, -1])[0]
     freedom = max(whiten.count - design.shape[1], 1) / whiten.count
-    return freedom * (whiten.count * math.log(misses @ misses + 1e-300) + whiten.log_determinant)
+    return freedom * (
+        whiten.count * math.log(_squared_misses(design, whiten) + 1e-300) + whiten.log_determinant
+    )

@@ -9,8 +9,12 @@ from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.plant import Floats
 
-_EXPLAINED = 2e-3
-"""An order that leaves less of the variance than this is enough."""
+_EXPLAINED, _EXPLAINED_IN_A_LOG = 2e-3, 5e-3
+"""An order that leaves less of the variance than this is enough.
+
+A log's commands may be so smooth that a high order predicts their effect without them. The bar is
+not lowered for an angle, since a swing keeps in step with its drive, and so feigns a low order.
+"""
 
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
 _PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
@@ -21,6 +25,7 @@ class LinearEquation:
         order = int(orders[channel])
         self._whitener = functools.partial(Whitener, rows, series.weights[rows], order, remoteness=remoteness)
         self._target = series.differences[order][rows, channel]
+        self._loosely = series.from_logs and not series.channels.radians[channel]
         self.explained = False
         """Whether some evidence has left next to nothing for a higher order to explain."""
         columns = []
@@ -58,7 +63,8 @@ class LinearEquation:
         explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
         left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
         scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        self.explained |= not noise.smoothing and left[scores.argmin()] < _EXPLAINED * (target @ target)
+        enough = _EXPLAINED_IN_A_LOG if self._loosely else _EXPLAINED * (not noise.smoothing)
+        self.explained |= left[scores.argmin()] < enough * (target @ target)
         return float(scores.min() + whiten.log_determinant)
 
 

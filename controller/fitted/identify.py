@@ -13,7 +13,13 @@ from epochq.controller.fitted.model import Drive, Inertia, Model
 from epochq.controller.fitted.regression import columns
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
-from epochq.controller.fitted.structure import MOST_EVIDENCE, ORDER_COST, Structure, find_structure
+from epochq.controller.fitted.structure import (
+    MOST_EVIDENCE,
+    ORDER_COST,
+    Structure,
+    find_structure,
+    most_telling,
+)
 from epochq.controller.fitted.terms import Term, Terms
 from epochq.controller.plant import Floats
 
@@ -115,7 +121,9 @@ def local_model(series: Series, most_states: int, around: Floats) -> Identified:
 def global_model(series: Series, most_states: int) -> Identified:
     """To a linear model a bend can look like a lag or a hidden state. So the structure is judged again."""
     structure = find_structure(series, most_states, series.starts()[0])
-    judge = _WithBends(series, series.rows(int(structure.orders.max()), structure.drive)[: 2 * MOST_EVIDENCE])
+    rows = series.rows(int(structure.orders.max()), structure.drive)
+    # A trial is excited from its start, but a log may idle for long.
+    judge = _WithBends(series, most_telling(series, rows) if series.from_logs else rows[: 2 * MOST_EVIDENCE])
     for revise in (judge.without_lag, judge.with_lower_orders, judge.with_inertia):
         structure = revise(structure)
     return Identified(series, structure, None)
@@ -129,7 +137,9 @@ class _WithBends:
 
     def without_lag(self, structure: Structure) -> Structure:
         delay, _, lag = structure.drive
-        if lag.max() <= _PLAIN_LAG:
+        # In a logged swing, half its period can look like a delay too.
+        swinging = self._series.from_logs and self._series.channels.period.any()
+        if lag.max() <= _PLAIN_LAG and not (swinging and delay.any()):
             return structure
         prompt = structure._replace(
             drive=Drive(0 * delay, 0 * lag + 0.5 * (structure.orders.max() > 1), 0 * lag)

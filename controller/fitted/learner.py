@@ -23,6 +23,7 @@ from epochq.controller.fitted.records import flatten, unflatten
 from epochq.controller.fitted.samples import echo_in, thinned, without_setpoints
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.fitted.tick import Controller
+from epochq.controller.fitted.vetting import vetted
 from epochq.controller.learner import Frozen, Learner, Outcome
 from epochq.controller.plant import Action, Observation, Spec, actuators_of
 from epochq.controller.policy import Arrays, Policy, TablePolicy
@@ -104,6 +105,14 @@ class FittedLearner(Learner):
         wanted = progress.wants_a_plan(only_holding, tracking=bool(self.spec.setpoints))
         self._note(due=progress.due or self._exploring or wanted)
         self._follow(self._best)
+
+    def study(self, ticks: Ticks, start: Mapping[str, float]) -> None:
+        """Logs count as a success so far, so that if their plan fails they are checked against the plant."""
+        with self._blas.limit(limits=1):
+            self._samples = samples = without_setpoints(vetted(self.spec, ticks, start))
+        if len(samples):
+            self._note(episode=int(samples["episode"][-1]), seen=len(samples), due=True, streak=1)
+            self._follow(None)
 
     def sweep(self) -> bool:
         if self._job is None:

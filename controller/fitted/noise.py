@@ -28,18 +28,22 @@ class Noise(NamedTuple):
     """How far the model holds, as a share of the remoteness of the furthest rows. Beyond it errors grow."""
 
 
-def best_noise(guess: Noise, misfit: Callable[[Noise], float]) -> tuple[float, Noise]:
-    """The least misfit, with a small cost for each step away from plain noise, and the noise that has it."""
+def best_noise(guess: Noise, misfit: Callable[[Noise], float], least: float = 0.0) -> tuple[float, Noise]:
+    """The least misfit, with a small cost for each step away from plain noise, and the noise that has it.
+
+    Its smoothing is at least `least`.
+    """
+    smoothings = sorted({max(smoothing, least) for smoothing in _SMOOTHINGS})
 
     @functools.cache
     def score(noise: Noise) -> float:
         return (
             misfit(noise)
-            + _SMOOTHING_COST * _SMOOTHINGS.index(noise.smoothing)
+            + _SMOOTHING_COST * smoothings.index(noise.smoothing)
             + _REACH_COST * (noise.reach < 1)
         )
 
-    best = min((guess._replace(smoothing=smoothing) for smoothing in _SMOOTHINGS), key=score)
+    best = min((guess._replace(smoothing=smoothing) for smoothing in smoothings), key=score)
     best = min((best._replace(reach=reach) for reach in _REACHES), key=score)
     return score(best), best
 

@@ -55,6 +55,8 @@ class Bends(NamedTuple):
     """These are multiplied out even before they are chosen."""
     unlikely: Collection[int] = ()
     """Inputs whose factors cost more."""
+    price: float = 1.0
+    """Multiplies the cost of every factor."""
 
     @classmethod
     def of(
@@ -81,8 +83,10 @@ class Bends(NamedTuple):
 
     def cost_of(self, term: Term) -> float:
         """A hinge counts twice, since its knot is chosen too."""
-        return FACTOR_COST * sum(
-            1 + (factor.low == 0) + 2 * (factor.input in self.unlikely) for factor in term
+        return (
+            self.price
+            * FACTOR_COST
+            * sum(1 + (factor.low == 0) + 2 * (factor.input in self.unlikely) for factor in term)
         )
 
 

@@ -9,7 +9,7 @@ from epochq.controller.fitted.samples import glitches, joined, run_lengths
 from epochq.controller.fitted.signals import Channels, Commands, Flags, Ints
 from epochq.controller.jit import lean
 from epochq.controller.plant import Floats, Spec
-from epochq.controller.ticks import Ticks
+from epochq.controller.ticks import LOGGED, Ticks
 
 MOST_ORDER = 6
 MOST_DELAY = 32
@@ -17,6 +17,7 @@ DEPTH = MOST_DELAY + 4
 """How many past commands a row has."""
 
 _RATE_MISS = 0.25
+_WINDOW_S, _LEAST_WINDOW, _OUTWEIGH = 0.2, 9, 4.0
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 
 
@@ -28,8 +29,9 @@ class Series:
     ) -> None:
         """`echo` is the known delay before a command is applied. Episodes before `first_own` are foreign."""
         self.spec, self.samples, self.echo, self.commands = spec, samples, echo, Commands.of(spec)
-        self.applied = self.commands.applied_in(samples)
         readings, follows = np.clip(samples["readings"], -1e60, 1e60), joined(samples)
+        self.applied, self._logged = self.commands.applied_in(samples), samples["action"] == LOGGED
+        self.applied[self._logged] = np.roll(self.applied, echo, axis=0)[self._logged]  # logged as sent
         linked = follows & samples["trusted"]
         moves = np.diff(readings, axis=0, prepend=readings[:1])
         self.channels = channels or Channels.of(spec, readings, moves[linked])
@@ -40,6 +42,8 @@ class Series:
         self.differences = [self.values, moves]
         for _ in range(1, MOST_ORDER):
             self.differences.append(np.diff(self.differences[-1], axis=0, prepend=0))
+        self.moves = np.where(linked[:, None], moves, 0.0)
+        """Of the rows that can be used."""
         self.unbroken = run_lengths(linked)
         self.sound = linked | np.roll(linked, -1)
         """Which samples are no glitch."""
@@ -57,6 +61,26 @@ class Series:
         self.has_own = bool(samples["episode"][-1] >= first_own)
         self._foreign = foreign = (samples["episode"] < first_own) & self.has_own
         self.weights = np.where(foreign, min(_FOREIGN_WEIGHT / max(int(foreign.sum()), 1), 1.0), 1.0)
+        self.from_logs = bool(self.weights @ self._logged > self.weights.sum() / 2)
+        """Then noise may have passed through a controller, and what happens in one tick says little."""
+
+    def smoothed(self, columns: Floats | Flags) -> Floats:
+        """By a Hann window of about a fifth of a second."""
+        half = max(_LEAST_WINDOW, round(_WINDOW_S * self.spec.rate_hz)) // 2
+        window = np.hanning(2 * half + 3)[1:-1]
+        return np.apply_along_axis(np.convolve, 0, columns, window / window.sum())[half:-half]
+
+    @functools.cached_property
+    def least_smoothing(self) -> Floats:
+        """For each channel of a log, enough ticks for its motion to outweigh its noise and vibration."""
+        if not self.from_logs:
+            return np.zeros(len(self.sensors))
+        steady = self.smoothed(self.moves)
+        ticks = np.cumsum(self.moves - steady, axis=0).std(axis=0) / (steady.std(axis=0) + 1e-300)
+        ticks = np.minimum(_OUTWEIGH * ticks, max(_LEAST_WINDOW, _WINDOW_S * self.spec.rate_hz))
+        # Between the rows of a slower log there is only interpolation.
+        apart = float(np.median(self.samples["lateness"][self._logged])) * self.spec.rate_hz
+        return np.maximum(ticks, apart * (apart > 1.1))
 
     def ignore_clocks(self, free: Flags) -> None:
         """Of the channels that the task leaves `free`, those that only ever count one way explain nothing."""
@@ -107,7 +131,10 @@ class Series:
         """For each channel whose speed is measured, the channel that measures it."""
         rows, found = self.rows(1), {}
         steps = (self.values[rows] + self.values[rows - 1]) / 2 / self.spec.rate_hz
-        for channel, moves in enumerate(self.differences[1][rows].T):
+        changes = self.differences[1][rows]
+        if self.from_logs and len(rows):
+            steps, changes = self.smoothed(steps), self.smoothed(changes)
+        for channel, moves in enumerate(changes.T):
             misses = np.minimum(*(np.sum((moves[:, None] - way * steps) ** 2, axis=0) for way in (1, -1)))
             misses[channel] = np.inf
             if misses.min() < _RATE_MISS * (moves @ moves):
@@ -159,8 +186,8 @@ class Series:
 
     def starts(self) -> Floats:
         """The channels' values at the start of each episode."""
-        starts = (self.samples["step"] == 0) & self.sound
-        own = starts & ~self._foreign
+        starts = (self.samples["step"] == 0) & (self.sound | self._logged)
+        own = starts & ~self._foreign & ~self._logged
         return self.values[own if own.any() else starts if starts.any() else self.sound.argmax()[None]]
 
 

@@ -64,7 +64,7 @@ class _Search:
         highest = min(2 + count // 50, max(3, 8 // channels), most_order, most_states - channels + 1)
         while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
             highest -= 1
-        self._rows = _most_telling(series, _one_sector(series, series.rows(highest), around))
+        self._rows = most_telling(series, _one_sector(series, series.rows(highest), around))
         self._weight = min(1.0, MOST_EVIDENCE / max(series.weights[self._rows].sum(), 1))
         self.options, self._driven = _drives(series, self._rows)
         delay, fraction, lag = self.options
@@ -74,7 +74,9 @@ class _Search:
             + _LAG_COST * np.log((1 + lag) / (1 - lag))
         )
         self.orders, self.delays = np.ones(channels, np.int64), np.zeros(channels, np.int64)
-        self.noises = [[Noise(reach=0.04)] * highest for _ in range(channels)]
+        self.noises = [
+            [Noise(max(Noise().smoothing, least), 0.04)] * highest for least in series.least_smoothing
+        ]
         self.choice = np.zeros(actuators, np.int64)
 
     def choose_orders(self) -> None:
@@ -85,12 +87,16 @@ class _Search:
         costs = self._costs[choices].mean(axis=1) + _OWN_DRIVE_COST * (np.ptp(choices, axis=1) > 0)
         scores = np.full((len(self.orders), len(self.noises[0]), len(choices)), np.inf)
         for channel, noises in enumerate(self.noises):
-            for extra in range(1 if channel in series.rates or series.ignored[channel] else len(noises)):
+            # In a log, a speed's vibration passes for hidden states.
+            whole = channel in series.rates or (series.from_logs and channel in series.rates.values())
+            for extra in range(1 if whole or series.ignored[channel] else len(noises)):
                 equation = self._equation(channel, extra + 1)
                 misfits = self._weight * equation.misfits(driven, noises[extra])
                 best = (misfits + costs).argmin()
                 score, noises[extra] = best_noise(
-                    noises[extra], functools.partial(equation.evidence, driven[:, best])
+                    noises[extra],
+                    functools.partial(equation.evidence, driven[:, best]),
+                    series.least_smoothing[channel],
                 )
                 scores[channel, extra] = (
                     self._weight * score + misfits - misfits[best] + self._order_cost(channel, extra)
@@ -138,7 +144,7 @@ def _one_sector(series: Series, rows: Ints, around: Floats) -> Ints:
     return rows[angles <= max(_SECTOR, np.sort(angles)[_RUN])]
 
 
-def _most_telling(series: Series, rows: Ints) -> Ints:
+def most_telling(series: Series, rows: Ints) -> Ints:
     """Runs of rows, preferring the plant's own, and those in which it moves most."""
     if len(rows) <= _MOST_ROWS:
         return rows

@@ -32,7 +32,12 @@ def run(
     out: OutOption = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or start it.")] = False,
     start_from: Annotated[
-        Path | None, typer.Option("--from", metavar="DIR", help="Start from another run's learning.")
+        list[Path] | None,
+        typer.Option(
+            "--from",
+            metavar="DIR|LOG",
+            help="Start from another run's learning, or from logs: repeat it for each.",
+        ),
     ] = None,
     frozen: Annotated[
         bool, typer.Option("--frozen", help="Follow the best known policy; learn nothing.")

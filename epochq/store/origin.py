@@ -1,4 +1,4 @@
-"""Where a run starts: from nothing, from another run's learning, or where it left off.
+"""Where a run starts: from nothing, from another run's learning, from logs, or where it left off.
 
 A session has its origin `resolve` the request, builds the plant and the learner, and has it `restore` the
 learning.
@@ -8,13 +8,13 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from pydantic import Field
 
-from epochq.config import ROBOT, Config, Request, short_name
-from epochq.controller.checks import checked_policy
+from epochq.config import DEFAULT_LEARNER, ROBOT, Config, Request, short_name
+from epochq.controller.checks import checked_policy, consult
 from epochq.controller.errors import BadInput
 from epochq.controller.learner import Learner
 from epochq.controller.loop import Past
@@ -162,7 +162,10 @@ class WarmStart(_Stored):
         # A map is known by its checksum, and a robot's own task by its sensors and actions.
         if misfits or not (old.table["map checksum"] or ROBOT in (old.plant, manifest.plant)):
             self._refuse(changes({"the plant": old.plant}, {"the plant": manifest.plant}))
-        self._refuse(misfits)
+        self._refuse(
+            misfits,
+            f"; --from {self._folder.path / 'ticks'} learns from its ticks" * bool(old.table["sensors"]),
+        )
         self._load(learner, manifest, exactly=manifest.frozen)
         return manifest
 
@@ -217,15 +220,55 @@ class Resumed(_Stored):
         return Past(episodes, checkpoint.random_state), checkpoint.history
 
 
-def origin_of(
-    request: Request, flags: Flags, folder: RunFolder | None, start_from: str | os.PathLike[str] | None
-) -> Origin:
+class FromLogs(Origin):
+    """From what logs show of the plant."""
+
+    def __init__(self, request: Request, flags: Flags, sources: Sequence[object]) -> None:
+        super().__init__(request, flags)
+        self._sources = sources
+        self.started_from = ", ".join(
+            Path(source).resolve().name if isinstance(source, str | os.PathLike) else "arrays"
+            for source in sources
+        )
+
+    def resolve(self) -> Config:
+        self._config = self._request.resolve()
+        return self._config
+
+    def restore(self, learner: Learner, manifest: Manifest) -> Manifest:
+        from epochq.logs.gathering import gather  # pandas is slow to import
+
+        rig = self._config.rig
+        if len(ticks := gather(self._sources, learner.spec, self._config.logs)):
+            consult(learner, "study", ticks, rig.task.usual_start() if rig else {})
+        if self.flags.frozen:
+            while consult(learner, "sweep"):
+                pass
+            if not checked_policy(learner).learned:
+                raise BadInput(f"{self.follower} needs something learned, and the logs taught nothing")
+        return manifest
+
+
+def origin_of(request: Request, flags: Flags, folder: RunFolder | None, start_from: object) -> Origin:
     """A run that has begun is past its `--from`, so one command both starts and resumes it."""
     if folder and folder.has_run():
         return Resumed(request, flags, folder)
-    if start_from is not None:
-        return WarmStart(request, flags, RunFolder(Path(start_from)))
-    return Origin(request, flags)
+    sources = start_from if isinstance(start_from, list | tuple) else [start_from]
+    if start_from is None or not sources:
+        return Origin(request, flags)
+    if len(sources) == 1 and isinstance(sources[0], str | os.PathLike):
+        run = RunFolder(Path(sources[0]))
+        if run.has_run() and not _is_another_learners(run, request):
+            return WarmStart(request, flags, run)
+        if not (run.path.suffix or run.path.exists()):
+            raise BadInput(f"{run.path}: no such folder")
+    return FromLogs(request, flags, sources)
+
+
+def _is_another_learners(run: RunFolder, request: Request) -> bool:
+    """Asked for by name, the default learner takes the ticks of another's run."""
+    asked = short_name(request.name_of("learner") or "")
+    return asked == DEFAULT_LEARNER and run.checkpoint(with_learner=False).manifest.learner != asked
 
 
 def _task(manifest: Manifest) -> Table:

@@ -1,0 +1,1 @@
+"""Turns logs of a plant, as people have them, into ticks that a learner can study."""
