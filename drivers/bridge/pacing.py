@@ -2,7 +2,7 @@
 
 Taking the newest sample of a stream would let its age creep up and jump back as the two clocks beat. So each
 tick reads the stream as it was a fixed time ago, between the two samples around that moment. A device that
-answers queries is instead asked once a tick, just early enough.
+answers queries is instead asked once a tick, a little ahead of it.
 """
 
 import math
@@ -16,10 +16,11 @@ from epochq.drivers.bridge.orders import Signal
 from epochq.drivers.protocol import LARGEST_FLOAT
 from epochq.drivers.timing import TOLERANCE
 
+FEWEST_TO_FIT = 3
+
 _KEPT = 256
-_FEWEST = 3
 _LOOK_BACK = 1.5  # usual gaps between samples: the spare half is for jitter
-_SILENT_AFTER = 3  # times the longest usual wait for a sample
+_SILENT_AFTER = 4.5  # usual gaps
 _DRIFT = 0.2
 _TIMER_SLACK_S = 0.002
 
@@ -35,18 +36,12 @@ class Series(ABC):
         self._stamps: deque[float] = deque(maxlen=_KEPT)
         self._samples: deque[list[float]] = deque(maxlen=_KEPT)
 
-    @property
-    def established(self) -> bool:
-        """Whether enough have come to tell their pace."""
-        return len(self._stamps) >= _FEWEST
+    def __len__(self) -> int:
+        return len(self._stamps)
 
     @property
     def newest(self) -> list[float]:
         return self._samples[-1]
-
-    @property
-    def started(self) -> bool:
-        return bool(self._stamps)
 
     @property
     @abstractmethod
@@ -114,7 +109,7 @@ class Stream(Series):
 
     @property
     def silence_s(self) -> float:
-        return _SILENT_AFTER * self.look_back_s
+        return _SILENT_AFTER * self.look_back_s / _LOOK_BACK
 
     def __str__(self) -> str:
         return (
@@ -150,7 +145,7 @@ class Answers(Series):
         return f"a query is answered in {statistics.median(self.reply_times) * 1e3:,.1f} ms"
 
     def fit(self) -> None:
-        spare_s = max(_TIMER_SLACK_S, self._period_s / 10)
+        spare_s = _TIMER_SLACK_S + TOLERANCE * self._period_s  # the tick that it is timed from may be late
         lead_s = min(_LOOK_BACK * statistics.median(self.reply_times) + spare_s, self._period_s)
         if abs(lead_s - self.longest_gap_s) > _DRIFT * self.longest_gap_s:
             self.longest_gap_s = lead_s

@@ -10,11 +10,16 @@ from epochq import eventloop
 from epochq.drivers import device, protocol
 from epochq.drivers.bridge.formats import shown
 from epochq.drivers.bridge.orders import Orders
-from epochq.drivers.bridge.pacing import Series
+from epochq.drivers.bridge.pacing import FEWEST_TO_FIT, Series
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Lost
 
-_KINDS = {"lines": "lines:rig_for", "json": "topics:JsonRig", "driver": "driver:DriverRig"}
+_KINDS = {
+    "lines": "lines:StreamingRig",
+    "queries": "queries:AnsweringRig",
+    "json": "topics:JsonRig",
+    "driver": "driver:DriverRig",
+}
 _PERIOD_WITHOUT_TASK_S = 0.1
 _SHORTEST_LISTEN_S = 0.2
 _GRACE_AT_REST_S = 1.0
@@ -46,7 +51,8 @@ class Rig(ABC):
 
 def make_rig(orders: Orders) -> Rig:
     """Only that kind's module is imported, to keep the process small."""
-    rig: Rig = pkgutil.resolve_name(f"{__package__}.{_KINDS[orders.protocol]}")(orders)
+    kind = _KINDS["queries" if orders.query else orders.protocol]
+    rig: Rig = pkgutil.resolve_name(f"{__package__}.{kind}")(orders)
     return rig
 
 
@@ -78,17 +84,22 @@ class TextRig(Rig):
     def _explain_absence(self, series: Series) -> LinkError:
         """Why those samples never began."""
 
-    async def _listen(self) -> device.Device:
-        """Wait until the pace of every sensor is known, and check that it serves the tick."""
+    @abstractmethod
+    async def _make_contact(self) -> None:
+        """Send the stop, get the samples going, and `_await_samples`."""
+
+    async def _await_samples(self, count: int = 1) -> None:
         patience_s = self.orders.connect_s + 3 * self._period_s
-        await eventloop.until(lambda: all(series.started for series in self._series), patience_s)
+        await eventloop.until(lambda: all(len(series) >= count for series in self._series), patience_s)
         for series in self._series:
-            if not series.started:
+            if not series:
                 raise self._explain_absence(series)
-        await eventloop.until(lambda: all(series.established for series in self._series), patience_s)
-        for series in self._series:
-            if not series.established:
+            if len(series) < count:
                 raise self._explain_silence(series, perf_counter())
+
+    async def start(self) -> device.Device:
+        await self._make_contact()
+        await self._await_samples(FEWEST_TO_FIT)
         await eventloop.sleep(_SHORTEST_LISTEN_S)
         await eventloop.until(self._keeps_up, self.orders.connect_s / 2)  # one stall must not condemn it
         for series in self._series:
@@ -125,7 +136,7 @@ class TextRig(Rig):
                     raise self._explain_silence(series, now)
                 readings += [math.nan] * len(series.sensors)
                 continue
-            if state == device.ARMED and series.established:
+            if state == device.ARMED and len(series) >= FEWEST_TO_FIT:
                 series.fit()
             sample, punctual = series.at(now) if self._device.armed else (series.newest, True)
             readings += sample

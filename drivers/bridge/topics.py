@@ -9,7 +9,6 @@ from epochq.drivers.bridge.orders import Orders
 from epochq.drivers.bridge.pacing import Series, Stream
 from epochq.drivers.bridge.rig import TextRig
 from epochq.drivers.broker import parse_address
-from epochq.drivers.device import Device
 from epochq.drivers.errors import BadLink, LinkError
 from epochq.drivers.link import Lost
 from epochq.drivers.mqtt_client import LOST, Client, Message, connect
@@ -42,11 +41,11 @@ class JsonRig(TextRig):
             self._clients[topic] = client = await self._connections.enter_async_context(connection)
             client.closed.add_done_callback(lambda _: lost(LOST))
 
-    async def start(self) -> Device:
+    async def _make_contact(self) -> None:
         self._send_stop()
         for topic in self._states:
             await next(iter(self._clients.values())).subscribe(topic)
-        return await self._listen()
+        await self._await_samples()
 
     async def close(self) -> bool:
         """If the broker does not confirm the stops, there is no goodbye, so that it sends the wills."""

@@ -87,11 +87,18 @@ async def examine(table: LinkTable, task: Task | None, seconds: float) -> Diagno
     try:
         return await diagnose(table, task, seconds)
     except Silence as silence:
-        if table.protocol or table.scheme not in SCHEMES or (table.scheme == "serial" and not silence.noise):
+        if table.protocol or table.scheme not in SCHEMES:
             raise
-        with contextlib.suppress(LinkError):
-            problem = "the device does not speak epochq's protocol; put the [link] table above in a config"
-            return Suggestion(await listen(table, task, seconds), [problem] if task else [])
+        if silence.noise or table.scheme != "serial":
+            with contextlib.suppress(LinkError):
+                problem = (
+                    "the device does not speak epochq's protocol; put the [link] table above in a config"
+                )
+                return Suggestion(await listen(table, task, seconds), [problem] if task else [])
+        if table.scheme == "serial":
+            raise LinkError(
+                f"{silence} If it answers queries, set link.protocol=lines and link.query"
+            ) from None
         raise
 
 

@@ -148,6 +148,9 @@ class WarmStart(_Stored):
 
     def resolve(self) -> Config:
         self.started_from = self._folder.path.resolve().name
+        unsaid = self._request.label == self._old.plant and "hardware" not in self._request.table("plant")
+        if self._old.settings["plant"].get("hardware") is True and unsaid:
+            raise BadInput(f"{self._folder.path} ran on hardware: give plant.hardware again, true or false")
         stored = self._old.settings["learner"]
         # The folder may be a stranger's, so it does not get to name code to run.
         if ".py:" in stored["name"] and not self._request.name_of("learner"):

@@ -148,11 +148,14 @@ def test_an_environment_declared_as_hardware_keeps_real_time_and_is_stopped_howe
     assert [sent == 0.25 for sent in wheel.sent] == [0, 1]
 
 
-def test_hardware_needs_a_stop_action_that_fits_and_is_never_compared():
+def test_hardware_needs_a_stop_action_that_fits_and_is_never_taken_for_a_simulation(tmp_path):
     for stop_action in (None, [2.0], [0, 0], "off"):
         with pytest.raises(BadInput, match="stop_action"):
             epochq.train(wheel := Wheel(), settings=HARDWARE | {"plant.stop_action": stop_action})
         assert not wheel.sent
+    epochq.train(Wheel(), episodes=1, settings=HARDWARE, out=tmp_path / "run")
+    with pytest.raises(BadInput, match="ran on hardware"):
+        epochq.train(Wheel(), start_from=tmp_path / "run")
     assert isinstance(make_plant(load_config(f"{__file__}:Wheel", HARDWARE)), GymRobot)
     with pytest.raises(BadInput, match="simulated only"):
         simulated_plant(load_config(f"{__file__}:Wheel", HARDWARE))
