@@ -1,5 +1,6 @@
 """Which column of a log holds what."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -120,5 +121,6 @@ def _meanings(label: str) -> dict[str, str]:
     return dict.fromkeys(map(_plain, (label, parts[1])), parts[2] or parts[3] or "")
 
 
+@functools.lru_cache(4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())

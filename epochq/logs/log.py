@@ -7,15 +7,17 @@ import pandas as pd
 
 from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Spec
-from epochq.logs.cells import numbers, seconds
+from epochq.logs.cells import numbers
 from epochq.logs.columns import Columns, Found, Wanted, full_scale
+from epochq.logs.dates import seconds
 from epochq.logs.sources import Source
 from epochq.logs.timeline import in_ticks, oldest_first, spread
+from epochq.plants.task_table import HUGE
 
 MOST_ROWS = 5_000_000
 _FEWEST_ROWS = 3
 _SPARSE = 0.4  # a column with this share of empty cells was written only now and then
-_OVERDRIVE = 5.0  # commands of this many times the full scale are in other units
+_OVERDRIVE, _GARBLED = 5.0, 0.005  # in full scales, and as a share of the rows
 
 
 class Log(NamedTuple):
@@ -34,6 +36,8 @@ def read_log(source: Source, columns: Columns, spec: Spec, rate_hz: float | None
     table = _read(source, found, columns.time, notes)
     for wanted in columns.needed:
         table[wanted] = _filled(table[wanted], wanted, wanted in columns.commands, notes)
+    for wanted, most in zip(columns.commands, full_scale(spec), strict=False):
+        table[wanted] = _without_wild(table[wanted], wanted, most)
     if columns.time not in table:
         if rate_hz is None and len(found) < sum(map(bool, source.header)) and "step" not in source.header:
             raise BadInput("no column has the time; name it with logs.columns.time, or set logs.rate_hz")
@@ -42,11 +46,11 @@ def read_log(source: Source, columns: Columns, spec: Spec, rate_hz: float | None
         blank = np.all([np.isnan(column) for column in table.values()], axis=0)
         table[columns.time] = np.cumsum(~blank) / rate_hz
 
-    whole = np.all([np.isfinite(table[wanted]) for wanted in (*columns.needed, columns.time)], axis=0)
+    whole = np.all([np.abs(table[wanted]) < HUGE for wanted in (*columns.needed, columns.time)], axis=0)
     if (count := int(whole.sum())) < _FEWEST_ROWS:
         raise BadInput(f"only {count} of its rows have a number in every column that is needed")
     if count < len(whole):
-        notes.append(f"left out: {len(whole) - count:,} rows that lack a number")
+        notes.append(f"left out: {len(whole) - count:,} rows that lack a possible number")
     in_seconds = columns.time not in found or found[columns.time].scale is not None
     times = table.pop(columns.time)[whole]
     order = oldest_first(times)
@@ -59,7 +63,6 @@ def read_log(source: Source, columns: Columns, spec: Spec, rate_hz: float | None
         {wanted.name: column[whole][order] for wanted, column in table.items()},
     )
     notes[:0] = _described(log, source.header, columns, found)
-    _check_commands(log, columns, spec)
     return log
 
 
@@ -110,11 +113,12 @@ def _described(log: Log, header: list[str], columns: Columns, found: dict[Wanted
     return [f"used: {', '.join(used)}", *[f"left out: the columns {', '.join(unused)!r:.200}"] * bool(unused)]
 
 
-def _check_commands(log: Log, columns: Columns, spec: Spec) -> None:
-    for wanted, values, most in zip(columns.commands, log.commands.T, full_scale(spec), strict=False):
-        size = np.quantile(np.abs(values), 0.999)
-        if size > _OVERDRIVE * most and wanted.options.scale is None:
-            raise BadInput(
-                f"{wanted.name} reaches {size:.4g}, and the task's at most {most:g}; "
-                f"set logs.columns.{wanted.name}.scale, such as {most / 100:g} for percent"
-            )
+def _without_wild(commands: Floats, wanted: Wanted, most: float) -> Floats:
+    """A few commands far beyond the task's `most` were garbled. Many are in other units."""
+    wild = (np.abs(commands) > _OVERDRIVE * most) & (wanted.options.scale is None)
+    if wild.mean() > _GARBLED:
+        raise BadInput(
+            f"{wanted.name} reaches {np.abs(commands[wild]).max():.4g}, and the task's at most {most:g}; "
+            f"set logs.columns.{wanted.name}.scale, such as {most / 100:g} for percent"
+        )
+    return np.where(wild, np.nan, commands)

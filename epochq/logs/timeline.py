@@ -24,9 +24,10 @@ def oldest_first(times: Floats) -> slice:
 
 def in_ticks(times: Floats, in_seconds: bool, rate_hz: float, notes: list[str]) -> Floats:
     """`times` are in some unit, unless known to be `in_seconds`."""
-    start, times = float(np.median(times)), times - times[0]
+    middle = float(np.median(times))
+    times = times - middle
     period = usual_step(times)
-    if not in_seconds and (unit := _unit(start, period * rate_hz, rate_hz)) != "seconds":
+    if not in_seconds and (unit := _unit(middle, period * rate_hz, rate_hz)) != "seconds":
         notes.append(f"its time is taken as {unit} (logs.columns.time.scale)")
         times, period = times * _UNITS[unit], period * _UNITS[unit]
     if period * rate_hz > SLOWEST:

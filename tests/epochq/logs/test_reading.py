@@ -77,6 +77,10 @@ SAVED = {
     "UNIX nanoseconds": csv(CLEAN.assign(time=17 * 10**17 + np.arange(400) * 10**7)),
     "ISO dates": csv(CLEAN.assign(time=[date.isoformat() + "+02:00" for date in DATES])),
     "German dates": csv(CLEAN.assign(time=DATES.strftime("%d.%m.%Y %H:%M:%S,%f")), sep=";", decimal=","),
+    "American dates": csv(
+        CLEAN.assign(time=DATES.strftime("%m/%d/%y %I:%M:%S.%f AM").str.replace(" 0", " "))
+    ),
+    "a stopwatch": csv(CLEAN.assign(time=(DATES - pd.Timedelta(minutes=50)).strftime("%M:%S.%f").str[:-4])),
     "whole seconds": csv(CLEAN.assign(time=DATES.strftime("%H:%M:%S"))),
     "units in the header, in Latin-1": csv(
         CLEAN.assign(
@@ -150,6 +154,12 @@ def test_nothing_is_learned_across_a_gap_and_the_report_says_so(saved, caplog):
     assert np.flatnonzero(~ticks["trusted"]).tolist() == [0, 60, 61, 62, 63, 150]
     for words in ("394 rows at 100 Hz", "torque -1 to 1", "columns 'note'", "6 rows that lack", "2 gaps"):
         assert words in caplog.text
+
+
+@pytest.mark.parametrize("column", CLEAN)
+def test_one_garbled_cell_costs_only_its_row(column):
+    garbled = CLEAN[column].mask(CLEAN.index == 201, 999 if column == "torque" else 1e300)
+    assert_clean(ticks_of(CLEAN.assign(**{column: garbled})), tolerance=1e-3)
 
 
 def test_ticks_past_a_limit_are_left_out():
