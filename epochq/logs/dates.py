@@ -17,7 +17,7 @@ def seconds(cells: "pd.Series[Any]") -> Floats | None:
     Of a date that is not ISO 8601 only the time of day is read, so that day and month cannot be confused.
     """
     if pd.api.types.is_timedelta64_dtype(cells):
-        return np.asarray(cells / _SECOND, float)
+        return np.asarray(cells.dt.total_seconds(), float)
     if pd.api.types.is_numeric_dtype(cells):
         return None
     if not pd.api.types.is_datetime64_any_dtype(cells):
