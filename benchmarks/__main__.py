@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 NAMES = (  # noqa: SIM905
-    "discrete continuous tracking logs tick clock sweep learners links safety devices telemetry "
+    "discrete continuous tracking operating logs tick clock sweep learners links safety devices telemetry "
     "durability commands"
 ).split()
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
