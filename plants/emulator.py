@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from epochq.controller.errors import BadInput
-from epochq.drivers.device import ARMED, Device
+from epochq.drivers.device import ARMED, RUNNING, STOPPED, Device
 from epochq.drivers.faults import NO_FAULTS, Faults
 from epochq.drivers.link import Link
 from epochq.drivers.stand_in import StandIn
@@ -67,6 +67,7 @@ class Emulator(LivePhysics):
     ) -> None:
         super().__init__(rig, seed)
         self._kind_of_reset = reset or "auto"
+        self._was_driven = self._cut_off = False
         self.stand_in = StandIn(self._boot(), link, changed, faults, seed)
 
     def reboot(self) -> None:
@@ -89,11 +90,20 @@ class Emulator(LivePhysics):
         return done
 
     def _read(self) -> Sequence[float]:
-        if self._left_alone and self._kind_of_reset != "none" and self.stand_in.device.state == ARMED:
+        device = self.stand_in.device
+        if self._was_driven and device.state != RUNNING:
+            self._was_driven, self._cut_off = False, device.cause != STOPPED
+        # After a fault an operation takes the plant as it finds it, and a run has it reset.
+        tended = self._kind_of_reset == "manual" or (self._kind_of_reset == "auto" and not self._cut_off)
+        if self._left_alone and tended and device.state == ARMED:
             self._left_alone = False
             self._put_back()  # as the person would have, before a manual reset
         self._catch_up()
         return self._physics.read()
+
+    def _drive(self, values: Sequence[float]) -> None:
+        self._was_driven = True
+        super()._drive(values)
 
     def _safe(self) -> None:
         self._catch_up()

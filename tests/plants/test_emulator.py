@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from epochq.drivers.device import ARMED, RUNNING, STOPPED, WATCHDOG
 from epochq.drivers.links import make_link
 from epochq.plants import emulator
 from epochq.plants.continuous import load_rig
@@ -33,3 +34,14 @@ def test_a_delayed_command_takes_effect_late_and_never_after_a_stop(monkeypatch)
     now[0] = 0.2
     rig._read()
     assert steps == [(0.0, 0.04), (1.0, 0.01), (0.0, 0.04), (0.0, 0.11)]
+
+
+@pytest.mark.parametrize(("cause", "put_back"), [(STOPPED, True), (WATCHDOG, False)])
+def test_a_plant_stays_where_a_link_fault_left_it(monkeypatch, cause, put_back):
+    rig, _, _ = emulated(monkeypatch, {}, 50)
+    device, before = rig.stand_in.device, list(rig._read())
+    device.state = RUNNING
+    rig._drive([1.0])
+    device.disarm(cause)
+    device.state = ARMED
+    assert (list(rig._read()) != before) == put_back
