@@ -98,8 +98,8 @@ def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
     )
     kind = _learner_named(config.learner_name, config, spec)
     if (spec.setpoints or spec.actuator_rates) and not kind.tracks:
-        what = "follow setpoints" if spec.setpoints else "keep to an actuator's rate"
-        raise BadInput(f"learner.name: {config.learner_name} cannot {what}; use epoch or pid")
+        what = "follow setpoints; use pid or" if spec.setpoints else "keep to an actuator's rate; use"
+        raise BadInput(f"learner.name: {config.learner_name} cannot {what} epoch")
     try:
         options = parse(kind.Options, config.learner, "learner")
     except BadInput as error:

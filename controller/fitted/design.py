@@ -40,12 +40,18 @@ def best_of(candidates: Iterable[Candidate]) -> Candidate:
 
 class Designer:
     def __init__(
-        self, series: Series, objective: Objective, found: Identified, beta: float, caution: float
+        self,
+        series: Series,
+        objective: Objective,
+        found: Identified,
+        beta: float,
+        caution: float,
+        gentleness: float,
     ) -> None:
         self.series, self.objective, self.found, self._beta = series, objective, found, beta
         self.rng = np.random.default_rng(len(series.samples))
         self.linear = Linearised(found, objective.goal, objective.gamma, series.commands.limits.hold)
-        self._rehearsal = Rehearsal(series, found, objective, self.rng, caution)
+        self._rehearsal = Rehearsal(series, found, objective, self.rng, caution, gentleness)
 
     def tried(self, controller: Controller, bonus: float = 0.0) -> Candidate:
         verdict = self._rehearsal.verdict(controller)

@@ -11,7 +11,7 @@ import numpy as np
 from epochq.controller.fitted.signals import Commands
 from epochq.controller.plant import Action, Floats, Observation, Spec
 
-_FIRST_SIZE, _LARGEST_SIZE = 0.12, 1.0  # of a pulse, in commands, whose range is 2
+_SIZES = (0.12, 1.0)  # of the first pulse and the largest, in commands, whose range is 2
 _LONGEST_PULSE, _PULSE_GROWTH = 60, 0.3  # in ticks, and in ticks for each tick so far
 _COAST, _RETREAT, _BASE_MEMORY = 10, 3, 32  # in ticks
 _HASTE = 0.03  # a reading that covers this share of its scale in a tick makes the pulses shrink
@@ -50,20 +50,24 @@ class FirstTrial:
         self._growth = 2 ** (1 / min(max(spec.max_steps / 40, 4), 25))
         self._command = self._base = self._off = np.clip(self._commands.off, -1, 1)
         self._place = self._speed = self._origin = np.zeros(len(spec.sensors))
-        self._size, self._stride, self._tick, self._until, self._retreating = _FIRST_SIZE, 0.0, 0, 0, False
+        # Declared actions can be gentle only by being brief.
+        gap = 0.0 if self._commands.smooth else np.diff(np.sort(self._commands.levels, axis=0), axis=0).max()
+        self._sizes, self._coast = np.maximum(_SIZES, gap), _COAST + self._commands.limits.hold - 1
+        self._size, self._stride, self._tick, self._until, self._retreating = self._sizes[0], 0.0, 0, 0, False
         self._setpoints: tuple[float, ...] = ()
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
         self._setpoints = setpoints
 
-    def __call__(self, observation: Observation) -> Action:
+    def __call__(self, observation: Observation, applied: Action | None) -> Action:
+        felt = self._commands.off if applied is None else self._commands.of_action(applied)
         readings = np.clip(observation, -1e60, 1e60)
         if not self._tick:
             self._lay_out(readings)
         move = (readings - self._start) / self._scales - self._place
-        self._effects.note(self._command - self._commands.off, self._place, move)
+        self._effects.note(felt - self._commands.off, self._place, move)
         self._place, self._speed = self._place + move, self._speed + 0.35 * (move - self._speed)
-        ahead = self._place + _COAST * self._speed
+        ahead = self._place + self._coast * self._speed
         beyond = ahead - np.clip(ahead, self._low, self._high)
         beyond *= (beyond * self._speed > 0) | (self._place < self._low) | (self._place > self._high)
         gone_far = np.abs(self._place - self._origin).max() > self._stride
@@ -72,8 +76,8 @@ class FirstTrial:
             command, ticks = self._retreat(beyond) if self._retreating else self._pulse(ahead)
             self._command, self._until = np.clip(command, -1, 1), self._tick + ticks
         growth = self._growth ** (-4 if np.abs(self._speed).max() > _HASTE else 1)
-        self._size = min(max(self._size * growth, _FIRST_SIZE), _LARGEST_SIZE)
-        self._base = self._base + (self._command - self._base) / _BASE_MEMORY
+        self._size = min(max(self._size * growth, self._sizes[0]), self._sizes[1])
+        self._base = self._base + (felt - self._base) / _BASE_MEMORY
         self._tick += 1
         return self._commands.action(self._command)
 

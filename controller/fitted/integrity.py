@@ -36,12 +36,15 @@ def _shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[int, ...]]
     each_actuator = commands.middle, commands.half_range, commands.low, commands.high, commands.off
     return [
         *((array, (array.size,)) for array in (model.terms.factors, model.terms.products)),
-        *((array, (channels,)) for array in (*model.channels, model.inertia.swings, estimator.jumps)),
+        *(
+            (array, (channels,))
+            for array in (*model.channels, model.inertia.swings, estimator.jumps, estimator.noises)
+        ),
         *((array, (actuators,)) for array in (*each_actuator, *model.drive, commands.limits.steps)),
         *((array, (tabled * min(differences, MOST_AXES),)) for array in (grid.counts, grid.periods)),
         (commands.levels, (max(len(commands.levels), 1), actuators)),
         (model.midway, (channels, layout.drive)),
-        (estimator.gain, (layout.sines, channels)),
+        *((array, (layout.sines, channels)) for array in (estimator.gain, estimator.quiet_gain)),
         (regulator.rest, (model.size,)),
         (regulator.gain, (actuators, model.size)),
         (regulator.curvature, (actuators, actuators)),
@@ -58,7 +61,7 @@ def _tracker_shapes(controller: Controller) -> list[tuple[NDArray[Any], tuple[in
     _require(count <= actuators and inputs > count + model.layout.history)
     return [
         *((array, (count,)) for array in (tracker.channels, tracker.low, tracker.high)),
-        *((array, (count,)) for array in (tracker.knees, tracker.caps)),
+        *((array, (count,)) for array in (tracker.knees, tracker.caps, tracker.ripples)),
         (tracker.gains, (count, *tracker.gains.shape[1:2], actuators, inputs) if count else (0,) * 4),
         (tracker.idling, (actuators, actuators) if tracker.idling.size else (0, 0)),
     ]

@@ -43,7 +43,7 @@ class FittedOptions(Settings):
     """By default the learner explores when it has reason to."""
     beta: float | None = Field(None, ge=0, le=1)
     """The size of the tick's step. By default it is tuned for setpoints, and otherwise 0.05."""
-    gentleness: float = Field(1.0, ge=0.1, le=100)
+    gentleness: float = Field(1.0, ge=0.1, le=10)
     """More gives less actuator travel, and a slower answer."""
 
 
@@ -77,7 +77,9 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
-            return self._trial(observation) if self.spec.setpoints else next(self._excitation.doublets)
+            return (
+                self._trial(observation, action) if self.spec.setpoints else next(self._excitation.doublets)
+            )
         best = self._driver.act(observation, action, learn)
         return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best
 

@@ -40,6 +40,7 @@ _GOOD_ENOUGH, _SURE_ENOUGH = 0.7, 0.85  # shares of rehearsals: to need no bette
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
 _SURE = 4.0  # in standard errors
 _MOST_CAUTION = 5
+_MOST_TRAVEL, _TRAVEL_PRICE = 0.016, 0.3
 _NO_BETTER = 0.8  # a tracker that leaves this share of the error of doing nothing knows too little to drive
 _INCUMBENCY = 0.03  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
@@ -98,14 +99,18 @@ def _surprise(request: Request) -> Surprise:
 
 
 def _plan_to_track(request: Request, series: Series) -> Plan:
-    middle = series.values[series.sound].mean(axis=0)
-    middle[series.tracked] = [each.low / 2 + each.high / 2 for each in series.spec.setpoints]
-    found = predictive_model(series, MOST_STATES, middle)
-    tuner = Tuner(series, found, request.beta, request.gentleness)
-    controller, outcome = tuner.tuned()
+    last = request.incumbent.model if request.incumbent and _reads_alike(request.incumbent, series) else None
+    found = predictive_model(series, MOST_STATES, last)
+    tuner, gentle = Tuner(series, found, request.beta), min(request.gentleness, 1.0)
+    most_travel = _MOST_TRAVEL / gentle if series.commands.smooth else math.inf
+    controller, outcome = tuner.tuned(most_travel, _TRAVEL_PRICE * gentle)
     trouble = _trouble(series, found, outcome.failures < 0.5)
-    useless = not outcome.failures and outcome.error > _NO_BETTER * tuner.rehearsed(tuner.idle).error
-    return Plan(None if useless else controller, None, Stakes(0.0, 0.0), trouble)
+    idle = tuner.rehearsed(tuner.idle)
+    if not found.acting(_SURE) or (outcome.error > _NO_BETTER * idle.error and outcome.risk >= idle.risk):
+        return Plan(trouble=trouble)
+    if request.gentleness > 1:
+        controller, _ = tuner.tuned(outcome.travel / request.gentleness, _TRAVEL_PRICE)
+    return Plan(controller, None, Stakes(0.0, 0.0), trouble)
 
 
 def _plan(request: Request, series: Series) -> Plan:
@@ -113,7 +118,9 @@ def _plan(request: Request, series: Series) -> Plan:
     series.ignore_clocks(np.isinf(objective.goal.widths))
     caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
     beta = BETA if request.beta is None else request.beta
-    design = functools.partial(Designer, series, objective, beta=beta, caution=caution)
+    design = functools.partial(
+        Designer, series, objective, beta=beta, caution=caution, gentleness=request.gentleness
+    )
     designer = design(local_model(series, MOST_STATES, objective.goal.centre))
     best, explorer = designer.regulated(), None
     # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
@@ -138,12 +145,16 @@ def _plan(request: Request, series: Series) -> Plan:
             designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
         )
     incumbent = request.incumbent
-    if incumbent and all(map(np.array_equal, incumbent.model.channels, series.channels)):
+    if incumbent and _reads_alike(incumbent, series):
         best = _unless_incumbent(incumbent, designer, best, balancing)
     stakes = objective.stakes._replace(
         promised=best.verdict.success >= _SURE_ENOUGH, flawless=best.verdict.flawless >= _SURE_ENOUGH
     )
     return Plan(best.controller, explorer, stakes, _trouble(series, designer.found, best.verdict.success > 0))
+
+
+def _reads_alike(controller: Controller, series: Series) -> bool:
+    return all(map(np.array_equal, controller.model.channels, series.channels))
 
 
 def _falls_short(candidate: Candidate) -> bool:
@@ -205,4 +216,4 @@ def compile_kernels(tracking: bool) -> None:
     assert controller
     FittedPolicy(controller).compiled()
     if tracking:
-        Forecasts(Series(spec, samples), 4).errors(controller.model, controller.estimator)
+        Forecasts(Series(spec, samples), 4, samples["trusted"]).errors(controller.model, controller.estimator)

@@ -19,13 +19,14 @@ from epochq.controller.fitted.series import MOST_DELAY, Series
 from epochq.controller.fitted.structure import Structure, find_structure
 from epochq.controller.plant import Floats
 
-_HORIZON = 24  # ticks, on top of half the delay
-_FEWEST_FORECASTS = 8
-_HIGHEST_ORDERS = (1, 2, 3)
-_ORDER_COST, _CONTENDER, _SETTLED = 0.03, 0.5, 0.01  # in the logarithm of the errors' size
+_HORIZON, _FEWEST_FORECASTS = 24, 8  # in ticks on top of half the delay, and in number
+_LOWER_ORDERS, _SLOW_LAG = (1, 2, 3), 0.92
+_ORDER_COST, _TERM_COST, _NARROW_COST, _CONTENDER, _SETTLED = 0.03, 0.01, 0.1, 0.4, 0.01
+"""In the logarithm of the errors' size."""
+_NEAR, _FEWEST_NEAR = 0.75, 400  # in ranges beyond a setpoint's, and in samples
 _DISTRUSTS, _BETA = (0.25, 2.0, 16.0), 0.02
-_DAMPINGS = (1e-6, 1e-3, 0.1, 10.0)
-_PRIOR = 0.1  # against a step of one standard error, where an error of the usual size costs 1
+_NUDGE, _DRIVE_SPREAD = 0.1, 0.05  # in standard errors, and in ticks
+_DAMPINGS, _PRIOR = (1e-6, 1e-3, 0.1, 10.0), 1e-3
 
 
 class _Candidate(NamedTuple):
@@ -33,28 +34,53 @@ class _Candidate(NamedTuple):
     found: Identified
 
 
-def predictive_model(series: Series, most_states: int, around: Floats) -> Identified:
-    """Trials that are too short to predict in, as those of a plant that falls, get a local model."""
+def predictive_model(series: Series, most_states: int, last: Model | None) -> Identified:
+    """The structure of the `last` model is tried again. Trials too short to predict in get a local model."""
+    low, high = np.transpose([(each.low, each.high) for each in series.spec.setpoints])
+    around = series.values[series.sound].mean(axis=0)
+    around[series.tracked] = low / 2 + high / 2
+    apart = np.abs(series.channels.shortest(series.values - around)[:, series.tracked])
+    near = np.all(apart < (0.5 + _NEAR) * (high - low), axis=1)
+    near |= near.sum() < _FEWEST_NEAR
+
     free = find_structure(series, most_states, around)
-    forecasts = Forecasts(series, _HORIZON + int(free.drive.delay.max()) // 2)
+    forecasts = Forecasts(series, _HORIZON + int(free.drive.delay.max()) // 2, near)
     if len(forecasts) < _FEWEST_FORECASTS:
         return local_model(series, most_states, around)
-    lower = [find_structure(series, most_states, around, n) for n in _HIGHEST_ORDERS if n < free.orders.max()]
-    structures = {repr((one.orders, one.drive)): one for one in (free, *lower)}
+    lower = [find_structure(series, most_states, around, n) for n in _LOWER_ORDERS if n < free.orders.max()]
+    simplest = (*lower, free)[0]
+    # Past commands beside a slow drive stand for a second path, such as a tank that feeds another.
+    slow = simplest._replace(drive=simplest.drive._replace(lag=np.full(len(free.drive.lag), _SLOW_LAG)))
+    known = [_driven(free._replace(orders=np.diff(last.first)), last, series.echo)] if last else []
+    structures = {repr((one.orders, one.drive)): one for one in (free, *lower, slow, *known)}
     candidates = [_refined(series, forecasts, structure, 2) for structure in structures.values()]
+
+    # With its drive put right, or without the samples far from any setpoint, a model may need other terms.
+    choices = [(series, None, 0.0), (series.only(near), around, 0.0)]
+    choices += [(series.only(near), None, _NARROW_COST)] * (not near.all())
     least = min(candidate.score for candidate in candidates)
-    for score, found in candidates.copy():
-        if score < least + _CONTENDER:  # with its drive put right, it may need other terms
-            drive = found.model.drive._replace(delay=found.model.drive.delay - series.echo)
-            structure = found.structure._replace(drive=drive, delays=0 * free.delays + drive.delay.min())
-            candidates.append(_refined(series, forecasts, structure, 5))
+    for score, found in sorted(candidates, key=lambda candidate: candidate.score)[:2]:
+        for samples, straight_around, cost in choices if score < least + _CONTENDER else ():
+            again = _refined(
+                samples, forecasts, _driven(found.structure, found.model, series.echo), 6, straight_around
+            )
+            candidates.append(again._replace(score=again.score + cost))
     return min(candidates, key=lambda candidate: candidate.score).found
 
 
-def _refined(series: Series, forecasts: Forecasts, structure: Structure, iterations: int) -> _Candidate:
-    found = Identified(series, structure, None)
-    model, actuators = found.model, found.model.layout.actuators
-    a, _ = model.linearised(model.slopes(found.states[:: len(found.states) // 30 + 1], slope_steps(found)))
+def _driven(structure: Structure, model: Model, echo: int) -> Structure:
+    """With the model's drive. A delay that has reached the end of a tick gets room to grow."""
+    ticks = np.round(model.drive.delay + model.drive.fraction - echo, 2)
+    drive = Drive(ticks.astype(np.int64), ticks % 1, model.drive.lag)
+    return structure._replace(drive=drive, delays=np.full(len(structure.orders), drive.delay.min()))
+
+
+def _refined(
+    series: Series, forecasts: Forecasts, structure: Structure, iterations: int, around: Floats | None = None
+) -> _Candidate:
+    found = Identified(series, structure, around)
+    model, states = found.model, found.states
+    a, _ = model.linearised(model.slopes(states[:: len(states) // 30 + 1], slope_steps(found)))
     estimators = [design_estimator(found, a, series.largest_moves, _BETA, one) for one in _DISTRUSTS]
     estimator = min(estimators, key=lambda one: _size(forecasts.errors(model, one)))
 
@@ -63,23 +89,27 @@ def _refined(series: Series, forecasts: Forecasts, structure: Structure, iterati
 
     (delay, fraction, lag), coefficients = model.drive, model.terms.products["coefficient"]
     best = np.concatenate([coefficients, delay + fraction, lag / (1 - lag)])
-    spreads, errors = np.concatenate([found.spreads(), np.full(2 * actuators, 0.05)]), errors_with(best)
+    nudges = _NUDGE * np.concatenate([found.spreads(), np.full(2 * len(lag), _DRIVE_SPREAD)])
+    errors = errors_with(best)
     for _ in range(iterations):
-        weights = 1 / np.sqrt(np.mean(errors**2, axis=0) + 1e-300)
+        before, sizes = (
+            _size(errors),
+            np.sqrt((np.abs(errors) + (usual := np.abs(errors).mean(axis=0) + 1e-150)) * usual),
+        )
         slopes = np.array(
-            [((errors_with(best + s) - errors) * weights).ravel() for s in np.diag(spreads / 10)]
+            [((errors_with(best + nudge) - errors) / sizes).ravel() for nudge in np.diag(nudges)]
         )
-        gram, pull = 100 * slopes @ slopes.T, 10 * slopes @ (errors * weights).ravel()
-        ridges = (np.diag(damping * gram.diagonal() + _PRIOR) for damping in _DAMPINGS)
-        trials = [best - spreads * np.linalg.solve(gram + ridge, pull) for ridge in ridges]
-        before = _size(errors)
-        best, errors = min(
-            [(best, errors), *((t, errors_with(t)) for t in trials)], key=lambda t: _size(t[1])
-        )
+        gram, pull = slopes @ slopes.T, slopes @ (errors / sizes).ravel()
+        ridges = (np.diag(damping * gram.diagonal() + _PRIOR * _NUDGE**2) for damping in _DAMPINGS)
+        trials = [best, *(best - nudges * np.linalg.solve(gram + ridge, pull) for ridge in ridges)]
+        best, errors = min(((trial, errors_with(trial)) for trial in trials), key=lambda pair: _size(pair[1]))
         if not before - _size(errors) > _SETTLED:
             break
     found.model = _varied(model, best, series.echo)
-    return _Candidate(_size(errors) + _ORDER_COST * float(structure.orders.mean()), found)
+    complexity = (_ORDER_COST * structure.orders.sum() + _TERM_COST * len(coefficients)) / len(
+        structure.orders
+    )
+    return _Candidate(_size(errors) + complexity, found)
 
 
 def _varied(model: Model, parameters: Floats, echo: int) -> Model:
@@ -95,4 +125,4 @@ def _varied(model: Model, parameters: Floats, echo: int) -> Model:
 
 def _size(errors: Floats) -> float:
     """Its logarithm, averaged over the channels."""
-    return float(np.nan_to_num(np.log(np.mean(errors**2, axis=0) + 1e-300).mean() / 2, nan=math.inf))
+    return float(np.nan_to_num(np.log(np.abs(errors).mean(axis=0) + 1e-150).mean(), nan=math.inf))

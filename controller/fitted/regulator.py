@@ -14,7 +14,7 @@ from epochq.controller.jit import inline
 from epochq.controller.plant import Floats
 
 _COMMAND_STEP = 0.4
-_PASSES = 3
+PASSES = 3
 
 
 class Regulator(NamedTuple):
@@ -168,7 +168,7 @@ def best_within_range(regulator: Regulator, command: Floats, best: Floats) -> No
     for actuator in range(len(command)):
         best[actuator] = command[actuator]
         command[actuator] = min(max(command[actuator], -1.0), 1.0)
-    for _ in range(_PASSES):  # of coordinate descent
+    for _ in range(PASSES):  # of coordinate descent
         for one in range(len(command)):
             slope = 0.0
             for other in range(len(command)):

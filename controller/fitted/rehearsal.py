@@ -37,8 +37,10 @@ class Rehearsal:
         objective: Objective,
         rng: np.random.Generator,
         caution: float,
+        gentleness: float,
     ) -> None:
-        """`caution` multiplies the errors that no sample has shown yet."""
+        """`caution` multiplies the errors that no sample has shown, and `gentleness` the cost of travel."""
+        self._travel = _TRAVEL * gentleness
         self._objective, self._commands, self._model = objective, series.commands, found.model
         self._ticks = min(series.spec.max_steps, round(2 / (1 - objective.gamma)))
         count = int(np.clip(min(_TICKS, _ENTRIES / found.model.size) // self._ticks, 6, 24))
@@ -66,7 +68,7 @@ class Rehearsal:
         off_goal = np.sum((model.channels.shortest(values - goal.centre) @ goal.errors.T) ** 2, axis=2)
         straying = np.where(played, np.sqrt(off_goal / (1 + off_goal)), (over & ~met)[:, None]).mean()
         travel = (np.abs(np.diff(commands, axis=1)).mean(axis=2) * played[:, 1:]).sum() / played.sum()
-        costs = _FAILURE * np.mean(over & ~met) + _STRAYING * straying + _TRAVEL * travel
+        costs = _FAILURE * np.mean(over & ~met) + _STRAYING * straying + self._travel * travel
         flawless = float(np.mean(met & objective.stakes.met(late, over, final, FLAWLESS)))
         hope = float(np.quantile(returns, 0.85))
         return Verdict(float(returns.mean() - costs), float(met.mean()), flawless, hope, states[played])

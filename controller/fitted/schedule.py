@@ -58,6 +58,7 @@ class Schedule:
             for along in np.diag(self.spans)
         ]
         self._systems = {point: self._system(point) for row in self._points for point in row}
+        self._idling, self._efforts = _sharing(*self._systems[self.centre], len(middle))
 
     def tracker(self, weights: Weights) -> tuple[Tracker, Floats]:
         """With the curvature of its Q in the command."""
@@ -66,8 +67,9 @@ class Schedule:
         gains = np.array([[solved[point][0] for point in row] for row in self._points])
         gains -= central * (count - 1) / count
         knees, caps = weights.knee * self.spans, weights.cap * self.spans
-        idling = self._idling(central[:, :count])
-        return Tracker(self.channels, self.low, self.high, gains, knees, caps, self.lead, idling), curvature
+        return Tracker(
+            self.channels, self.low, self.high, gains, knees, caps, self.lead, self._idling, 0 * caps, 0.0
+        ), curvature
 
     def _system(self, point: OperatingPoint) -> tuple[Floats, Floats]:
         """How (errors, drift) move in a tick, and what a change of command adds to them. All are scaled."""
@@ -87,7 +89,7 @@ class Schedule:
         others = units[count + np.delete(values, self.channels) - 1]
         costly = np.vstack([units[:count], weights.damping * (tick - units)[:count], weights.calm * others])
         cost, through = _over(self._hold, tick, costly.T @ costly)
-        effort = self._hold * weights.effort * np.eye(push.shape[1])
+        effort = self._hold * weights.effort * np.diag(self._efforts)
         value = riccati(through, push, cost, effort, _DOUBLINGS)
         curvature = effort + push.T @ value @ push
         scaled = -np.linalg.solve(curvature, push.T @ value)
@@ -96,10 +98,19 @@ class Schedule:
         gain[:, count + self._kept] = scaled[:, count:] / self._scales
         return gain, curvature
 
-    def _idling(self, useful: Floats) -> Floats:
-        """With more actuators than setpoints, the directions that are no answer to any error are spare."""
-        spare = np.linalg.svd(useful)[0][:, useful.shape[1] :]
-        return -_IDLING * spare @ spare.T if spare.size else np.zeros((0, 0))
+
+def _sharing(tick: Floats, push: Floats, setpoints: int) -> tuple[Floats, Floats]:
+    """`Tracker.idling`, and what each actuator's effort counts, for when there are more than setpoints.
+
+    A weak one is made cheap, since it has to manage alone whenever a strong one is at the end of its range.
+    """
+    spare = push.shape[1] - setpoints
+    if not spare:
+        return np.zeros((0, 0)), np.ones(setpoints)
+    settling = (np.eye(len(tick)) - tick)[setpoints:, setpoints:]
+    lasting = tick[:setpoints, setpoints:] @ np.linalg.solve(settling, push[setpoints:])
+    directions, strengths = np.linalg.svd(lasting)[2][-spare:], np.sum(lasting**2, axis=0) + 1e-300
+    return -_IDLING * directions.T @ directions, np.maximum(strengths / strengths.max(), 0.01)
 
 
 def _over(ticks: int, tick: Floats, cost: Floats) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """Samples as time series, ready for regression: differences, past commands, and which rows can be used."""
 
+import copy
 import functools
 
 import numpy as np
@@ -18,6 +19,7 @@ DEPTH = MOST_DELAY + 4
 
 _RATE_MISS = 0.25
 _WINDOW_S, _LEAST_WINDOW, _OUTWEIGH = 0.2, 9, 4.0
+_STOP_WIDTH, _STOP_TICKS = 0.01, 5  # as a share of all that a channel has read, and in a row
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 
 
@@ -39,6 +41,7 @@ class Series:
         self.values = self.channels.values(readings)
         moves = self.channels.shortest(np.diff(self.values, axis=0, prepend=self.values[:1]))
         linked &= ~glitches(moves, linked)
+        linked &= ~self._at_a_stop()
         self.differences = [self.values, moves]
         for _ in range(1, MOST_ORDER):
             self.differences.append(np.diff(self.differences[-1], axis=0, prepend=0))
@@ -81,6 +84,22 @@ class Series:
         # Between the rows of a slower log there is only interpolation.
         apart = float(np.median(self.samples["lateness"][self._logged])) * self.spec.rate_hz
         return np.maximum(ticks, apart * (apart > 1.1))
+
+    def _at_a_stop(self) -> Flags:
+        """Which samples rest at an extreme beyond the setpoints, as in an empty tank or against a stop."""
+        resting = np.zeros(len(self.values), bool)
+        for (*_, low, high, _), values in zip(self.spec.setpoints, self.values.T[self.tracked], strict=True):
+            near = _STOP_WIDTH * np.ptp(values)
+            at_an_end = (values < min(values.min() + near, low)) | (values > max(values.max() - near, high))
+            if run_lengths(at_an_end).max() > _STOP_TICKS:
+                resting |= at_an_end | np.roll(at_an_end, 1)
+        return resting
+
+    def only(self, kept: Flags) -> "Series":
+        """With no rows but these. The others still count as their past."""
+        twin = copy.copy(self)
+        twin.unbroken = self.unbroken * kept
+        return twin
 
     def ignore_clocks(self, free: Flags) -> None:
         """Of the channels that the task leaves `free`, those that only ever count one way explain nothing."""

@@ -60,6 +60,9 @@ class Commands(NamedTuple):
         )
         return np.where((ticks["step"] == 0)[:, None], self.off, commands)
 
+    def of_action(self, action: Action) -> Floats:
+        return (action - self.middle) / self.half_range if isinstance(action, tuple) else self.levels[action]
+
     def action(self, command: Floats) -> Action:
         if not self.smooth:
             return int(self.nearest(command))

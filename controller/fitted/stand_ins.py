@@ -24,6 +24,8 @@ class Script(NamedTuple):
     setpoints: Floats
     loads: Floats
     """Added to each command."""
+    starts: Floats | None = None
+    """The channels' values, if not those that the plant has started from."""
 
     @classmethod
     def steady(cls, episodes: int, ticks: int, actuators: int) -> "Script":
@@ -67,11 +69,11 @@ class StandIns:
         caution: float,
     ) -> None:
         """`box` is where the plant belongs. `caution` multiplies the errors that no sample has shown yet."""
-        model, starts, (count, ticks, _) = found.model, series.starts(), script.loads.shape
+        model, (count, ticks, _) = found.model, script.loads.shape
+        starts = series.starts() if script.starts is None else script.starts
         self._off, self._shape, self._layout = series.commands.off, (count, ticks), model.layout
-        spread = (
-            0.3 * model.channels.shortest(starts - starts[0]).std(axis=0) + 0.02 * found.scales[model.values]
-        )
+        spread = model.channels.shortest(series.starts() - starts[0]).std(axis=0)
+        spread = 0.3 * spread + 0.02 * found.scales[model.values]
         starts = starts[-np.arange(1, count + 1) % len(starts)] + spread * rng.normal(
             size=(count, len(spread))
         )

@@ -18,7 +18,7 @@ from epochq.controller.fitted.regulator import (
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Commands, Ints
 from epochq.controller.fitted.table import Simplex, Table, best_move
-from epochq.controller.fitted.tracker import Tracker, track
+from epochq.controller.fitted.tracker import Tracker, track, trim
 from epochq.controller.jit import inline, lean
 from epochq.controller.limiter import limit
 from epochq.controller.plant import Floats
@@ -53,11 +53,11 @@ class Controller(NamedTuple):
         """One that heeds no reading, and leaves the actuators off."""
         layout, commands, channels = model.layout, series.commands, len(model.values)
         gain, cost = np.zeros((layout.actuators, model.size)), np.zeros((layout.drive - 1,) * 2)
-        gain[:, 0] = commands.off
+        gain[:, 0], deaf = commands.off, np.zeros((layout.sines, channels))
         return cls(
             commands,
             model,
-            Estimator(np.zeros((layout.sines, channels)), np.ones(channels), 0.0),
+            Estimator(deaf, deaf, np.ones(channels), np.ones(channels), 0.0),
             Regulator(rest, gain, np.eye(len(gain)), cost, math.inf),
             Table.none(),
             Scale(math.nan, 1.0, 0.0),
@@ -72,7 +72,9 @@ class Memory(NamedTuple):
     state: Floats
     """Its entry 0 is 0 until the first tick."""
     measured: Floats
+    biases: Floats
     setpoints: Floats
+    trims: Floats
     command: Floats
     last: Floats
     """The latest command, whatever has become of the state."""
@@ -88,12 +90,23 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, controller: Controller) -> "Memory":
-        model, setpoints = controller.model, np.full(len(controller.tracker.channels), math.nan)
+        model, count = controller.model, len(controller.tracker.channels)
         command, measured = np.zeros(model.layout.actuators), np.zeros(len(model.values))
         state, ahead, end = 0 * model.states(np.tile(measured, (3, 1)), command)
-        last, sent, (value, holding) = command.copy(), np.zeros(2, np.int64), np.zeros((2, 1))
         return cls(
-            state, measured, setpoints, command, last, sent, value, holding, ahead, end, Simplex.empty()
+            state=state,
+            measured=measured,
+            biases=np.zeros(len(measured) + 1),
+            setpoints=np.full(count, math.nan),
+            trims=np.zeros(count),
+            command=command,
+            last=command.copy(),
+            sent=np.zeros(2, np.int64),
+            value=np.zeros(1),
+            holding=np.zeros(1),
+            ahead=ahead,
+            end=end,
+            simplex=Simplex.empty(),
         )
 
 
@@ -108,9 +121,14 @@ def control(controller: Controller, memory: Memory, fresh: bool, learn: bool) ->
         memory.sent[1] = 0
         for actuator in range(len(command)):
             memory.last[actuator] = min(max(commands.off[actuator], -1.0), 1.0)
-    if not state[0] or (fresh and not correct(model, controller.estimator, state, memory.measured, learn)):
-        restart(model, state, memory.measured, commands.off)
-        memory.holding[0] = 0
+    if not state[0] or (
+        fresh and not correct(model, controller.estimator, state, memory.measured, memory.biases, learn)
+    ):
+        # A jump is no reason for a tracker to let go of what it holds.
+        restart(model, state, memory.measured, memory.last if len(memory.setpoints) else commands.off)
+        memory.biases[:], memory.trims[:], memory.holding[0] = 0.0, 0.0, 0.0
+        memory.biases[-1] = 1.0
+    trim(model, controller.tracker, memory.setpoints, memory.measured, memory.trims)
 
     if not memory.sent[1]:
         level = memory.sent[0] = _choose(controller, memory)
@@ -128,7 +146,17 @@ def _choose(controller: Controller, memory: Memory) -> int:
     model, regulator, commands = controller.model, controller.regulator, controller.commands
     state, command, ahead = memory.state, memory.command, memory.ahead
     if len(memory.setpoints):
-        track(model, controller.tracker, memory.setpoints, commands.off, state, ahead, memory.end, command)
+        track(
+            model,
+            controller.tracker,
+            memory.setpoints,
+            memory.trims,
+            commands.off,
+            state,
+            ahead,
+            memory.end,
+            command,
+        )
         if commands.smooth:
             best_within_range(regulator, command, ahead)
     else:

@@ -35,11 +35,25 @@ class Tracker(NamedTuple):
     """The ticks that pass before a command has any effect."""
     idling: Floats
     """By actuator, twice: turns the commands' distance from off into a change that no setpoint feels."""
+    ripples: Floats
+    """Declared actions never rest, and swing the error to and fro by up to this. It is 0 for smooth ones."""
+    trim_step: float
 
     @classmethod
     def none(cls) -> "Tracker":
         empty = np.zeros(0)
-        return cls(np.zeros(0, np.int64), empty, empty, np.zeros((0,) * 4), empty, empty, 0, np.zeros((0, 0)))
+        return cls(
+            np.zeros(0, np.int64),
+            empty,
+            empty,
+            np.zeros((0,) * 4),
+            empty,
+            empty,
+            0,
+            np.zeros((0, 0)),
+            empty,
+            0.0,
+        )
 
 
 @inline
@@ -48,9 +62,19 @@ def shaped(error: float, knee: float, cap: float) -> float:
     return math.copysign(min(size if size <= knee else math.sqrt(knee * (2 * size - knee)), cap), error)
 
 
+@inline
+def trim(model: Model, tracker: Tracker, setpoints: Floats, measured: Floats, trims: Floats) -> None:
+    """Shift each setpoint a little, until the ripple is centred on the true one."""
+    for number in range(len(trims)):
+        channel, ripple = tracker.channels[number], tracker.ripples[number]
+        error = short_way(measured[channel] - setpoints[number], model.channels.period[channel])
+        if abs(error) < ripple:
+            trims[number] = min(max(trims[number] - tracker.trim_step * error, -ripple / 2), ripple / 2)
+
+
 @lean
 def track(
-    model: Model, tracker: Tracker, setpoints: Floats, off: Floats,
+    model: Model, tracker: Tracker, setpoints: Floats, trims: Floats, off: Floats,
     state: Floats, ahead: Floats, inputs: Floats, command: Floats,
 ) -> None:  # fmt: skip
     """Put the best command in `command`. `ahead` and `inputs` are room to work in."""
@@ -66,7 +90,7 @@ def track(
         advance(model, ahead)
     for number in range(count):
         channel = tracker.channels[number]
-        error = inputs[count + model.first[channel]] - setpoints[number]
+        error = inputs[count + model.first[channel]] - setpoints[number] - trims[number]
         inputs[number] = short_way(error, model.channels.period[channel])
     for index in range(layout.history):
         inputs[count + index] = ahead[index] - inputs[count + index]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epochq.controller.fitted.estimator import design_estimator
+from epochq.controller.fitted.estimator import Estimator, design_estimator
 from epochq.controller.fitted.goal import Box
 from epochq.controller.fitted.identify import Identified
 from epochq.controller.fitted.schedule import Schedule, Weights
@@ -22,9 +22,11 @@ _EPISODES, _STEPS = 6, 3
 _FEWEST_TICKS, _USUAL_TICKS, _MOST_TICKS = 40, 250, 2000  # for each step
 _LOAD = 0.3  # in commands, whose range is 2
 _CAUTION = 0.5
-_TRAVEL_PRICE = 0.15  # 1% less travel is worth this many percent more error
-_MOST_TRAVEL = 0.014  # of the range, in a tick; beyond it the price soars
-_FAILURE, _MARGIN = 6.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
+_UNSEEN_MOVES = 3.0  # a load or a large step may move the plant this much faster than the first trial did
+_NO_TRAVEL, _EXCESS = 3e-4, 8.0
+_FAILURE, _MARGIN = 5.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
+_CALMER = (2.0, 4.0, 10.0)  # how much slower the estimator may be while all is quiet
+_RIPPLE, _SWINGS_TO_TRIM = 6.0, 4.0  # in median errors, and in changes of the command from end to end
 _TRIALS, _WORTHWHILE = 90, 0.002
 
 
@@ -48,20 +50,23 @@ _STARTS = [_USUAL._replace(effort=effort, cap=cap) for effort in (1e-3, 0.1, 10.
 
 
 class Outcome(NamedTuple):
-    cost: float
     error: float
     """The mean absolute error, as a share of the setpoints' ranges."""
     travel: float
+    """The mean change of a command in a tick, as a share of its range."""
     failures: float
     """The share of the episodes that ended early."""
+    risk: float
+    """What those and the near misses cost, beside the logarithm of the error."""
+    usual_errors: Floats
 
 
 class Tuner:
-    def __init__(self, series: Series, found: Identified, beta: float | None, gentleness: float) -> None:
+    def __init__(self, series: Series, found: Identified, beta: float | None) -> None:
         """A `beta` of None is tuned too."""
-        self._series, self._found, self._beta, self._gentleness = series, found, beta, gentleness
+        self._series, self._found, self._beta = series, found, beta
         self._schedule = schedule = Schedule(series, found)
-        self._tracker = functools.cache(schedule.tracker)
+        self._tracker, self._outcome = functools.cache(schedule.tracker), functools.cache(self._tried)
         self._a, b = found.model.linearised(schedule.centre.slopes)
         self.idle = Controller.idle(series, found.model, schedule.centre.rest)
         rng = np.random.default_rng(0)
@@ -72,47 +77,69 @@ class Tuner:
         box = Box(low, high + (low == high), series.channels.period > 0)
         self._stand_ins = StandIns(series, found, self._script, box, rng, _CAUTION)
 
-    def tuned(self) -> tuple[Controller, Outcome]:
+    def tuned(self, most_travel: float, price: float) -> tuple[Controller, Outcome]:
+        """1% less travel is worth `price` percent more error, and far more beyond `most_travel`.
+
+        The outcome is that with the estimator always alert, as it is on a plant that the model fits badly.
+        """
+
+        def cost(outcome: Outcome) -> float:
+            travel = math.log(outcome.travel + _NO_TRAVEL)
+            excess = max(travel - math.log(most_travel + _NO_TRAVEL), 0)
+            return math.log(outcome.error + 1e-9) + price * travel + _EXCESS * excess**2 + outcome.risk
+
         fixed = {"calm"} if len(self._series.sensors) == len(self._schedule.channels) else set()
         fixed |= set() if self._beta is None else {"beta"}
-        outcome = functools.cache(self._outcome)
-        best = _pattern_search(lambda knobs: outcome(knobs).cost, fixed)
-        return self._controller(best), outcome(best)
+        knobs = _pattern_search(lambda knobs: cost(self._outcome(knobs)), fixed)
+        alert = self._controller(knobs)
+        options = [(alert, self._outcome(knobs))]
+        for calmer in _CALMER:
+            quiet = self._estimator(
+                knobs._replace(distrust=knobs.distrust / calmer, beta=knobs.beta / calmer)
+            )
+            trial = alert._replace(estimator=alert.estimator._replace(quiet_gain=quiet.gain))
+            options.append((trial, self.rehearsed(trial)))
+        controller, outcome = min(options, key=lambda option: cost(option[1]))
+        if not self._series.commands.smooth:
+            ripples, step = _RIPPLE * outcome.usual_errors, outcome.travel / _SWINGS_TO_TRIM
+            controller = controller._replace(
+                tracker=controller.tracker._replace(ripples=ripples, trim_step=step)
+            )
+        return controller, options[0][1]
 
     def rehearsed(self, controller: Controller) -> Outcome:
         series, schedule = self._series, self._schedule
         states, commands, lengths = self._stand_ins.play(controller)
         values, ticks = states[:, :, self._found.model.values], np.arange(states.shape[1])
-        ended = self._ended(values) | (ticks >= lengths[:, None])
-        played = ~np.logical_or.accumulate(ended, axis=1)
+        played = ~np.logical_or.accumulate(self._ended(values) | (ticks >= lengths[:, None]), axis=1)
         wanted = values.copy()
         wanted[:, :, schedule.channels] = self._script.setpoints
-        errors = (
-            np.abs(series.channels.shortest(values - wanted)[:, :, schedule.channels]) @ schedule.importances
+        errors = np.abs(series.channels.shortest(values - wanted)[:, :, schedule.channels])
+        moves, count = np.abs(np.diff(commands, axis=1)).mean(axis=2) / 2, max(played.sum(), 1)
+        failures = 1 - played[:, -1].mean()
+        return Outcome(
+            error=float(np.sum(played * (errors * schedule.importances).mean(axis=2)) / count),
+            travel=float(np.sum(played[:, 1:] * moves) / count),
+            failures=failures,
+            risk=_FAILURE * (failures + 1 - played.mean()) + self._daring(values, played),
+            usual_errors=np.median(errors, axis=(0, 1)),
         )
-        error = float(np.where(played, np.minimum(errors / len(schedule.channels), 1), 1).mean())
-        moves = np.abs(np.diff(commands, axis=1)).mean(axis=2) / 2
-        travel = float(np.sum(moves * played[:, 1:]) / max(played.sum(), 1))
-        failures, excess = (
-            1 - played[:, -1].mean(),
-            math.log(max(travel * self._gentleness / _MOST_TRAVEL, 1)),
-        )
-        cost = math.log(error + 1e-9) + self._gentleness * _TRAVEL_PRICE * math.log(travel + 1e-4)
-        cost += 3 * excess**2 + _FAILURE * failures + self._daring(values, played)
-        return Outcome(cost, error, travel, failures)
 
     def _controller(self, knobs: Knobs) -> Controller:
         tracker, curvature = self._tracker(Weights(*knobs[: len(Weights._fields)]))
-        beta = knobs.beta if self._beta is None else self._beta
-        estimator = design_estimator(self._found, self._a, self._series.largest_moves, beta, knobs.distrust)
         regulator = self.idle.regulator._replace(curvature=curvature)
-        return self.idle._replace(tracker=tracker, regulator=regulator, estimator=estimator)
+        return self.idle._replace(tracker=tracker, regulator=regulator, estimator=self._estimator(knobs))
 
-    def _outcome(self, knobs: Knobs) -> Outcome:
+    def _estimator(self, knobs: Knobs) -> Estimator:
+        beta = knobs.beta if self._beta is None else self._beta
+        moves = _UNSEEN_MOVES * self._series.largest_moves
+        return design_estimator(self._found, self._a, moves, beta, knobs.distrust)
+
+    def _tried(self, knobs: Knobs) -> Outcome:
         try:
             return self.rehearsed(self._controller(knobs))
         except np.linalg.LinAlgError:  # a mode that no actuator reaches ran away
-            return Outcome(math.inf, 1.0, 1.0, 1.0)
+            return Outcome(1.0, 1.0, 1.0, math.inf, self._schedule.spans)
 
     def _ended(self, values: Floats) -> Flags:
         spec, rows = self._series.spec, values.reshape(-1, values.shape[2])
@@ -154,7 +181,9 @@ class Tuner:
         setpoints = draw(spec, rng, _EPISODES * _STEPS).reshape(_EPISODES, _STEPS, -1).repeat(ticks, axis=1)
         loads = np.zeros((*setpoints.shape[:2], self._found.model.layout.actuators))
         loads[:, -(ticks // 2) :] = _LOAD * (-1) ** np.arange(_EPISODES)[:, None, None]
-        return Script(setpoints, loads)
+        # A start may rest on a stop, which no model knows of, so half of them are well clear.
+        starts = [self._series.starts()[-1], self._schedule.centre.rest[self._found.model.values]]
+        return Script(setpoints, loads, np.repeat(starts, _EPISODES // 2, axis=0))
 
 
 def _pattern_search(cost: Callable[[Knobs], float], fixed: set[str]) -> Knobs:

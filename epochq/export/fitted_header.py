@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from epochq.controller.fitted.estimator import ALARMING, BIAS_STEP, CALMING
+from epochq.controller.fitted.regulator import PASSES
 from epochq.controller.fitted.terms import DEGREE
 from epochq.controller.fitted.tick import GRIP, Controller
 from epochq.controller.plant import Floats
@@ -130,8 +132,13 @@ class _Constants:
         self.add_floats("levels", np.vstack([commands.levels, commands.off]))
 
     def add_estimator(self) -> None:
-        gain = self._controller.estimator.gain
-        self._add_matrix("kalman", gain * self._units / self._unit[: len(gain), None])
+        gain, quiet_gain, noises, *_ = self._controller.estimator
+        scales = self._units / self._unit[: len(gain), None]
+        self._add_matrix("kalman", gain * scales)
+        self._add_matrix("quiet", (quiet_gain - gain) * scales)
+        self.add_floats("noises", noises / self._units)
+        self.fields["quiet_count"] = np.count_nonzero(quiet_gain - gain)
+        self.fields |= {"bias_step": _text(BIAS_STEP), "alarming": _text(ALARMING), "calming": _text(CALMING)}
 
     def add_regulator(self, tabled: bool) -> None:
         regulator, unit = self._controller.regulator, self._unit
@@ -156,12 +163,17 @@ class _Constants:
             self._controller.model.values[tracker.channels],
         )
         origins, units = self._origin[places], self._unit[places]
-        sizes = np.array([tracker.low - origins, tracker.high - origins, tracker.knees, tracker.caps]) / units
-        self.add_records("loops", zip(tracker.channels, *sizes, strict=True))
+        sizes = [tracker.low - origins, tracker.high - origins, tracker.knees, tracker.caps, tracker.ripples]
+        self.add_records("loops", zip(tracker.channels, *(np.array(sizes) / units), strict=True))
+        curvature = self._controller.regulator.curvature
+        self.add_floats("curvature", curvature / curvature.diagonal()[:, None])
         self.add_floats("gains", tracker.gains * np.concatenate([units, self._unit[: inputs - count]]))
         self._add_matrix("idling", tracker.idling)
-        self.fields |= {"nodes_per_range": nodes, "inputs": inputs, "lead": tracker.lead}
-        self.fields["idling_count"] = np.count_nonzero(tracker.idling)
+        self.fields |= {"nodes_per_range": nodes, "inputs": inputs, "lead": tracker.lead, "passes": PASSES}
+        self.fields |= {
+            "idling_count": np.count_nonzero(tracker.idling),
+            "trim_step": _text(tracker.trim_step),
+        }
 
     def add_table(self) -> None:
         table, worth = self._controller.table, pack_worth(self._controller)
