@@ -25,6 +25,10 @@ class PlantFault(Fault):
     """The plant or its link failed, and the run cannot go on."""
 
 
+class SensorFault(PlantFault):
+    """A sensor has stopped answering to the commands."""
+
+
 class EpisodeFault(PlantFault):
     """Raised from `apply` or `observe`: this episode ends as `fault`, and `reset` may recover."""
 

@@ -31,6 +31,9 @@ class Learner(ABC):
     tracks: ClassVar[bool] = False
     """Whether it follows setpoints, and copes with a rate limit turning its actions into other values."""
 
+    uses_fallback: ClassVar[bool] = False
+    """Whether it lets `Spec.fallback` drive where its own policy is not known to be safe."""
+
     ready: bool = True
     """While this is false and a sweep is under way, the plant stays stopped. Read from beside the sweep."""
 
@@ -44,6 +47,11 @@ class Learner(ABC):
     def __str__(self) -> str:
         """Its name in error messages."""
         return type(self).__name__
+
+    @property
+    def on_fallback(self) -> bool:
+        """Whether its latest action was the fallback's."""
+        return False
 
     def aim(self, setpoints: tuple[float, ...]) -> None:  # noqa: B027
         """Hold these from now on. Called before `begin`, and in a tick, before `step`, when they change."""
@@ -142,6 +150,10 @@ class Frozen(Learner):
 
     def __str__(self) -> str:
         return str(self._source)
+
+    @property
+    def on_fallback(self) -> bool:
+        return self._policy.on_fallback
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
         self._policy.aim(setpoints)

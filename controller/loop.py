@@ -23,6 +23,7 @@ from epochq.controller.sweeper import Sweeps
 from epochq.controller.ticker import Ticker
 from epochq.controller.ticks import TickRing
 from epochq.controller.timing import Timing
+from epochq.controller.turns import FallbackTurns
 
 log = logging.getLogger("epochq")
 
@@ -93,6 +94,9 @@ class Run:
 
     def unreachable(self, now: bool = False) -> list[Unreachable]:
         return self._saturation.findings(now)
+
+    def fallback_turns(self) -> FallbackTurns | None:
+        return self._ticker.turns
 
     def waiting_for(self) -> str:
         return self.plant.waiting_for

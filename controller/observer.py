@@ -11,6 +11,7 @@ from epochq.controller.policy import Arrays, Policy
 from epochq.controller.setpoints import Setpoints
 from epochq.controller.ticks import TickRing
 from epochq.controller.timing import Timing
+from epochq.controller.turns import FallbackTurns
 
 Phase = Literal["opening", "resetting", "running", "stopped"]
 
@@ -94,6 +95,9 @@ class RunView(Protocol):
 
     def unreachable(self, now: bool = False) -> list[Unreachable]:
         """What has been found so far or, with `now`, only what holds at this moment."""
+
+    def fallback_turns(self) -> FallbackTurns | None:
+        """None if the task has no fallback."""
 
     def waiting_for(self) -> str:
         """What holds up the plant's reset, if it says."""

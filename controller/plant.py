@@ -78,6 +78,17 @@ class Setpoint(NamedTuple):
     tolerance: float
 
 
+class Fallback(ABC):
+    """A controller that is known to keep the plant safe. Values are in the spec's order and units."""
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def control(self, readings: Sequence[float], setpoints: Sequence[float]) -> Sequence[float]:
+        """A finite value for each actuator."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """What a plant is. Give `states` for a discrete plant or `sensors` for a continuous one."""
@@ -101,6 +112,8 @@ class Spec:
     """The least time from one change of the output to the next."""
     setpoints: tuple[Setpoint, ...] = ()
     """If given, the loop pays each tick that does not end the episode by how well these are held."""
+    fallback: Fallback | None = None
+    """If given, it drives wherever the learned policy is not known to be safe."""
     judge: Judge | None = None
     """None for a black box, whose rewards and ends have to be learned."""
     layout: tuple[str, ...] = ()

@@ -27,6 +27,9 @@ class Policy(ABC):
     keeps_to_limits: ClassVar[bool] = False
     """Whether it obeys its task's rate limits and `min_hold_s` by itself."""
 
+    on_fallback = False
+    """Whether its latest action was that of the task's fallback."""
+
     _commands: Sequence[Sequence[float]] = ()
     _codec: Codec | None = None
 

@@ -13,6 +13,7 @@ from epochq.controller.plant import Context, Observation, Plant
 from epochq.controller.setpoints import Setpoints
 from epochq.controller.shutdown import Guard
 from epochq.controller.ticks import LAST_STEP, NO_ACTION, TickRing
+from epochq.controller.turns import FallbackTurns
 
 _MIN_REWARD = -MAX_REWARD
 
@@ -38,10 +39,13 @@ class Ticker:
         limit_s = hang_s or clock.hang_s
         self._beginning = Call("begin", learner=learner)
         self._stepping, self._ticking = Call("step", limit_s, learner), Call("a tick", limit_s)
+        self.turns = FallbackTurns() if learner.spec.fallback else None
+        if self.turns:  # the rest of such a learner's tick is compiled, and cannot hang
+            self._beginning = self._stepping = Call("task.fallback", limit_s, learner)
         self._ring: TickRing | None = None
         self._absorbed = 0
         self._simulate = clock.shortcut(plant)
-        if clock.realtime or getattr(learner.absorb, "__func__", None) is not Learner.absorb:
+        if clock.realtime or self.turns or getattr(learner.absorb, "__func__", None) is not Learner.absorb:
             self.ring()
 
     def ring(self) -> TickRing:
@@ -59,7 +63,7 @@ class Ticker:
         stepping, ticking, simulate, spec = self._stepping, self._ticking, self._simulate, learner.spec
         states, actions, max_steps, period = spec.states, spec.actions, self.max_steps, clock.period
         number, steps, next_pause = context.episodes + 1, 0, clock.ticks_per_pause
-        setpoints, limiter = self._setpoints, self._limiter
+        setpoints, limiter, turns = self._setpoints, self._limiter, self.turns
 
         observation = self.check(start, 0)
         guard.call = self._beginning
@@ -74,6 +78,7 @@ class Ticker:
             action = limiter(action)
         guard.check()
         guard.call = ticking
+        self._note_driver(number, 0)
         self.episode = episode = Episode(0, 0.0, "truncated")
         try:
             apply(action)
@@ -112,6 +117,8 @@ class Ticker:
                         action = checked_action(spec, action, stepping)
                     if limiter:
                         action = limiter(action)
+                    if turns:
+                        self._note_driver(number, steps)
                     sent = action
                     if simulate is None:
                         apply(action)
@@ -135,6 +142,12 @@ class Ticker:
                     self.hand_over()
                 await pause()
                 guard.call = ticking
+
+    def _note_driver(self, episode: int, step: int) -> None:
+        if self.turns:
+            self.ring().on_fallback[0] = on_fallback = self._learner.on_fallback
+            if on_fallback:
+                self.turns.note(episode, step)
 
     def _aim(self, setpoints: tuple[float, ...]) -> None:
         self._learner.aim(setpoints)

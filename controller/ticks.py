@@ -52,6 +52,7 @@ def tick_dtype(readings: int, actuators: int, setpoints: int = 0) -> np.dtype[np
             ("command", "<f8", (actuators,)),  # the values of `action`; zeros for NO_ACTION
             ("applied_command", "<f8", (actuators,)),  # and of `applied`
             ("setpoints", "<f8", (setpoints,)),  # those that `reward` and `action` are for
+            ("fallback", "?"),  # whether the task's fallback chose `action`
         ]
     )
 
@@ -75,7 +76,9 @@ class TickRing:
         self._rows = np.frombuffer(self._memory, self.dtype)
         self.slots = chain.from_iterable(repeat(range(0, len(self._memory), self.dtype.itemsize)))
         self._setpoints = bytearray(self.dtype["setpoints"].itemsize)
-        self.write = _writer(spec, self._memory, self._setpoints)
+        self.on_fallback = bytearray(1)
+        """Its one byte goes into every row from now on."""
+        self.write = _writer(spec, self._memory, self._setpoints, self.on_fallback)
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
         """These go into every row from now on."""
@@ -106,13 +109,15 @@ class TickRing:
         return np.concatenate([self._rows[first:], self._rows[: last - self.capacity]])
 
 
-def _writer(spec: Spec, memory: bytearray, setpoints: bytearray) -> Callable[..., None]:
+def _writer(
+    spec: Spec, memory: bytearray, setpoints: bytearray, on_fallback: bytearray
+) -> Callable[..., None]:
     head = "<" + "".join(np.dtype(kind).char for _, kind in HEAD) + "d" * len(readings_of(spec))
     values = struct.Struct(f"<{len(actuators_of(spec))}d")
     discrete = not spec.sensors
     if discrete and not values.size:
         return partial(struct.Struct(head).pack_into, memory)
-    pack = struct.Struct(head + f"{values.size}s" * 2 + f"{len(setpoints)}s").pack_into
+    pack = struct.Struct(head + f"{values.size}s" * 2 + f"{len(setpoints)}s1s").pack_into
     commands = [values.pack(*row) for row in spec.action_values or [()] * spec.actions]
     commands.append(bytes(values.size))  # NO_ACTION's
 
@@ -130,7 +135,7 @@ def _writer(spec: Spec, memory: bytearray, setpoints: bytearray) -> Callable[...
             applied, before = BY_VALUE, values.pack(*applied)
         pack(
             memory, offset, time, episode, step, action, applied, reward, lateness, trusted, terminated,
-            *((seen,) if discrete else seen), command, before, setpoints,
+            *((seen,) if discrete else seen), command, before, setpoints, on_fallback,
         )  # fmt: skip
 
     return write

@@ -100,6 +100,10 @@ def make_learner(config: Config, spec: Spec, seed: int) -> Learner:
     if (spec.setpoints or spec.actuator_rates) and not kind.tracks:
         what = "follow setpoints; use pid or" if spec.setpoints else "keep to an actuator's rate; use"
         raise BadInput(f"learner.name: {config.learner_name} cannot {what} epoch")
+    if spec.fallback and not kind.uses_fallback:
+        raise BadInput(
+            f"learner.name: {config.learner_name} has no model to guard task.fallback by; use epoch"
+        )
     try:
         options = parse(kind.Options, config.learner, "learner")
     except BadInput as error:

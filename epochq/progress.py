@@ -28,7 +28,7 @@ class Progress(Observer):
             self._listed, self._drawn = perf_counter(), 0.0
             self._write(
                 f"episode {number:>{len(str(run.target))}}/{run.target}  {episode.steps:>7,} steps  "
-                f"reward {episode.reward:>9.6g}  {episode.outcome}{_limits_passed(run)}\n"
+                f"reward {episode.reward:>9.6g}  {episode.outcome}{_limits_passed(run)}{_drivers(run)}\n"
             )
 
     def paused(self, run: RunView) -> None:
@@ -44,6 +44,11 @@ class Progress(Observer):
     def _write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal is no reason to lose a run
             print("\x1b[K" * self._live + text, end="", file=sys.stderr, flush=True)
+
+
+def _drivers(run: RunView) -> str:
+    turns = run.fallback_turns()
+    return f"  the fallback drove {turns.ticks_in(len(run.episodes)):,} steps" if turns else ""
 
 
 def _limits_passed(run: RunView) -> str:

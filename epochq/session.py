@@ -48,6 +48,8 @@ class Result:
         """Why it has not learned, if the learner can tell."""
         self.unreachable = run.unreachable()
         """The setpoints that an actuator could not reach."""
+        self.fallback = run.fallback_turns()
+        """When the task's fallback drove, if it has one."""
         self.out = out
         self._run = run
 
@@ -68,6 +70,7 @@ class Result:
             "health": self.health,
             "diagnosis": self.diagnosis,
             "unreachable": [each._asdict() for each in self.unreachable],
+            **({"fallback": self.fallback.as_json()} if self.fallback else {}),
             "out": self.out and str(self.out),
         }
 

@@ -12,6 +12,7 @@ from epochq.plants.grid import Grid
 from epochq.session import Result, Session
 
 _MAX_ROWS, _MAX_COLUMNS = 50, 60
+_MAX_TURNS = 4
 
 
 def run_and_report(make_session: Callable[[], Session], as_json: bool) -> None:
@@ -41,6 +42,7 @@ def summarize(label: str, plant: Plant, result: Result) -> str:
         lines.append(plant.verdict(route))
         if len(rows) <= _MAX_ROWS and len(rows[0]) <= _MAX_COLUMNS:
             lines += ["  " + " ".join(row) for row in rows]
+    lines += _fallback(result)
     lines += map(str, result.unreachable)
     if result.diagnosis:
         lines.append(result.diagnosis)
@@ -65,6 +67,18 @@ def _operation(result: Result) -> list[str]:
     return [
         f"operated for {ticks / result.timing.nominal_hz:,.1f} s, with {faults:,} fault{'s' * (faults != 1)}",
         f"{ticks:,} ticks, and reward {reward:.3g} a tick on average",
+    ]
+
+
+def _fallback(result: Result) -> list[str]:
+    if not (turns := result.fallback):
+        return []
+    ticks, times = result.timing.ticks, f"{turns.hand_backs:,} time{'s' * (turns.hand_backs != 1)}"
+    shown = [f"steps {it.first:,} to {it.last:,} of episode {it.episode}" for it in turns.latest]
+    return [
+        f"the learned policy drove {max(ticks - turns.ticks, 0):,} ticks and handed back {times}; "
+        f"the fallback drove {turns.ticks:,}",
+        *([f"  {'..., ' * (len(shown) > _MAX_TURNS)}{', '.join(shown[-_MAX_TURNS:])}"] if shown else []),
     ]
 
 

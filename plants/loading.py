@@ -41,7 +41,7 @@ def source_of(reference: str, folder: Path) -> Path:
     return (folder / Path(reference.rpartition(":")[0]).expanduser()).resolve()
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """An error in a user's code, and where it was raised, as one line."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"

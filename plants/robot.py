@@ -21,6 +21,7 @@ from epochq.drivers.pacer import Pacer
 from epochq.drivers.protocol import Sample
 from epochq.drivers.timing import SHORTEST_WATCHDOG_S, lag_for
 from epochq.plants import takeover
+from epochq.plants.glitches import GlitchFilter
 from epochq.plants.link_table import Wiring, link_errors, link_table, warn_if_unguarded
 from epochq.plants.person import press_enter
 from epochq.plants.task import Task
@@ -53,6 +54,7 @@ class Robot(Plant):
         self._repeating = self._stop_failed = False
         self._missing_samples = self._watchdog_ms = 0
         self._round_trip_s = 0.0
+        self._glitches = GlitchFilter(task.sensors)
 
     @property
     def health(self) -> Mapping[str, float]:  # type: ignore[override]
@@ -67,6 +69,7 @@ class Robot(Plant):
             "unanswered": conversation.asked - conversation.answered,
             "corrupt_frames": conversation.decoder.rejected + conversation.link.rejected,
             "old_frames": conversation.discarded,
+            **self._glitches.health,
         }
 
     async def open(self) -> None:
@@ -142,9 +145,10 @@ class Robot(Plant):
         if not math.isfinite(sum(readings)):
             self._end_episode()
             raise EpisodeFault(f"a sensor failed: {self.task.hazard(readings)}")
-        step.observation, step.applied, step.stale = readings, pacer.applied, not pacer.sound
+        step.observation = self._glitches(readings)
+        step.applied, step.stale = pacer.applied, self._glitches.spoiled > 0 or not pacer.sound
         action = self._action if pacer.applied is None else pacer.applied
-        step.reward, step.terminated = self.task.judge(readings, self.spec.command(action))
+        step.reward, step.terminated = self.task.judge(step.observation, self.spec.command(action))
         if step.terminated:
             self._end_episode()  # before the learner has its turn
         return step
@@ -281,4 +285,5 @@ class Robot(Plant):
             )
         self._lag, self._pacer = lag, Pacer(self.conversation, start, period_s, round_trip_s, lag)
         self._step, self._repeating = Step(self._wiring.readings(start)), False
+        self._glitches.start(self._step.observation)
         self._boot = self.conversation.welcome.boot

@@ -11,6 +11,7 @@ from epochq.controller.errors import BadInput
 from epochq.controller.plant import Floats, Sensor, Setpoint, Spec
 from epochq.controller.settings import parse, suggest
 from epochq.plants import rewards
+from epochq.plants.fallback import load_fallback
 from epochq.plants.levels import coarse_actions
 from epochq.plants.regions import Box, Readings, Region, region_from
 from epochq.plants.reward_function import RewardFunction, Verdicts
@@ -59,6 +60,7 @@ class Task:
             actuator_rates=tuple(rates) if min(rates) < math.inf else (),
             min_hold_s=fields.min_hold_s,
             setpoints=_setpoints(fields, sensors),
+            fallback=load_fallback(fields, folder),
             judge=self._judge_rows,
         )
 

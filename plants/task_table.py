@@ -87,6 +87,16 @@ class DiscTable(Settings):
     radius: Number = Field(gt=0)
 
 
+class PidTable(Settings):
+    kp: Number = 0.0
+    ki: Number = 0.0
+    kd: Number = 0.0
+    filter_s: Number | None = Field(None, ge=0)
+    sensor: str | None = None
+    actuator: str | None = None
+    setpoint: Number | None = None
+
+
 class TaskTable(Settings):
     sensors: Annotated[dict[str, SensorTable], _NAMED] = Field(min_length=1, max_length=MAX_SENSORS)
     actuators: Annotated[dict[str, ActuatorTable], BeforeValidator(_by_name), _NAMED] = Field(
@@ -100,6 +110,8 @@ class TaskTable(Settings):
     avoid: Annotated[tuple[RegionTable, ...], BeforeValidator(_listed)] = Field((), max_length=256)
     start: RegionTable | None = None
     failure_reward: Number | None = None
+    fallback: Any = None
+    """`FILE.py:CLASS`, a `PidTable`, or a list of those."""
     min_hold_s: Number = Field(0.0, ge=0, le=86_400)
     rate_hz: Number = Field(50.0, ge=0.01, le=100_000)
     max_steps: int = Field(10_000, ge=1, strict=True)

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import random
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from threadpoolctl import ThreadpoolController
 
+from epochq.controller.errors import BadInput
 from epochq.controller.fitted.background import Job
 from epochq.controller.fitted.excitation import Excitation
 from epochq.controller.fitted.first_trial import FirstTrial
+from epochq.controller.fitted.guards import Guards, compile_guards
 from epochq.controller.fitted.inherited import InheritedPolicy
 from epochq.controller.fitted.objective import Stakes
 from epochq.controller.fitted.plan import BETA, Plan, Request, check_size, compile_kernels, make_plan
@@ -34,6 +37,7 @@ log = logging.getLogger("epochq")
 
 _SHAKE = 0.3  # the share of random actions in an episode that explores without a table
 _POOR_ENOUGH_TO_SAY = 3
+_OWN_EPISODE = 0.05  # if the fallback drives more of an episode, that has not proved the policy
 
 
 class FittedOptions(Settings):
@@ -45,20 +49,28 @@ class FittedOptions(Settings):
     """The size of the tick's step. By default it is tuned for setpoints, and otherwise 0.05."""
     gentleness: float = Field(1.0, ge=0.1, le=10)
     """More gives less actuator travel, and a slower answer."""
+    check_sensors: bool = True
+    """Whether a sensor that stops answering to the commands ends the run."""
 
 
 class FittedLearner(Learner):
-    Options, tracks = FittedOptions, True
+    Options, tracks, uses_fallback = FittedOptions, True, True
 
     def __init__(self, spec: Spec, options: FittedOptions, seed: int) -> None:
         super().__init__(spec, options, seed)
         check_size(spec)
-        compile_kernels(tracking=bool(spec.setpoints))
+        if spec.fallback and options.epsilon:
+            raise BadInput("learner.epsilon: random actions would get past task.fallback; leave one out")
+        compile_guards(spec, compile_kernels(tracking=bool(spec.setpoints)))
         self._blas, self._beta = ThreadpoolController(), BETA if options.beta is None else options.beta
         self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
         self._progress, self._stakes = Progress(beta=self._beta), Stakes()
         self._job: Job[Plan] | None = None
         self._follow(None)
+
+    @property
+    def on_fallback(self) -> bool:
+        return self._driver is not None and self._driver.on_fallback
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
         if self._driver:
@@ -94,7 +106,8 @@ class FittedLearner(Learner):
         )
 
     def end_episode(self, outcome: Outcome) -> None:
-        ticks, self._episode = self._episode, self._episode[:0]
+        ticks, self._episode = self._guards.believed(self._episode), self._episode[:0]
+        self._exploring |= ticks["fallback"].sum() > _OWN_EPISODE * len(ticks)
         self._note(episode=self._progress.episode + 1)
         ticks["episode"] = self._progress.episode
         self._samples = thinned(np.concatenate([self._samples, ticks]))
@@ -140,7 +153,8 @@ class FittedLearner(Learner):
         return TablePolicy(np.zeros(1, np.int32), np.full(1, np.nan), ((),) * len(self.spec.sensors))
 
     def frozen(self) -> Learner:
-        return Frozen(self, lambda: self._best or self.policy())
+        guards = functools.partial(Guards, self.spec, check_sensors=self.options.check_sensors)
+        return Frozen(self, lambda: guards(self._best, self._samples).driver or self.policy())
 
     def save(self) -> Arrays:
         """An unfinished plan is still due, so it is made again."""
@@ -234,14 +248,18 @@ class FittedLearner(Learner):
         self._best, self._explorer = best, explorer
         self._excitation = Excitation(self.spec, self.seed, progress.episode)
         self._trial = FirstTrial(self.spec, np.random.default_rng([self.seed, progress.episode]))
-        self._driver = explorer or (best if best and best.learned else None)
+        driver = explorer or (best if best and best.learned else None)
+        check, dither = self.options.check_sensors, random.Random(f"dither {self.seed} {progress.episode}")
+        proven = bool(progress.streak and progress.length)  # by an episode of its own, and not by a log
+        self._guards = Guards(self.spec, driver, self._samples, check, dither, proven)
+        self._driver = self._guards.driver
         shaking = (
             epsilon is None
-            and not (explorer or self.spec.setpoints)
+            and not (explorer or self.spec.setpoints or self.spec.fallback)
             and progress.stuck(self._stakes.promised)
         )
         self._epsilon = _SHAKE if shaking else epsilon
-        self._exploring = shaking or self._driver is None or explorer is not None
+        self._exploring = shaking or driver is None or explorer is not None
         waiting = progress.due and (progress.poor or not progress.seen or self.spec.setpoints)
         self.ready = best is not None and not waiting
         self.health.update(clipped_readings=progress.clipped, delay_ticks=0, samples=len(self._samples))

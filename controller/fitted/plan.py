@@ -201,8 +201,8 @@ def check_size(spec: Spec) -> None:
 
 
 @functools.cache
-def compile_kernels(tracking: bool) -> None:
-    """Plan for a tiny made-up plant, which passes through every kernel."""
+def compile_kernels(tracking: bool) -> Controller:
+    """Plan for a tiny made-up plant, which passes through every kernel. Returns its controller."""
     spec = Spec(
         actions=2,
         sensors=(Sensor("x", 0.0, 12.0, bins=2),),
@@ -217,3 +217,4 @@ def compile_kernels(tracking: bool) -> None:
     FittedPolicy(controller).compiled()
     if tracking:
         Forecasts(Series(spec, samples), 4, samples["trusted"]).errors(controller.model, controller.estimator)
+    return controller

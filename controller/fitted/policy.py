@@ -72,6 +72,11 @@ class FittedPolicy(Policy):
     def reset(self) -> None:
         self._memory.state[0] = 0
 
+    @property
+    def memory(self) -> Memory:
+        """As its latest tick left it, for the guards to read."""
+        return self._memory
+
     def compiled(self) -> Self:
         """Ready for a real-time tick. Otherwise the first call prepares it."""
         _ = self._tick

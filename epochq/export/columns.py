@@ -39,6 +39,8 @@ def columns_of(run: SavedRun) -> dict[str, Column]:
     for values, prefix in (("command", "command"), ("applied_command", "applied")):
         names = _distinct((f"{prefix}_{name}" for name in run.manifest.actuators), columns, "actuator")
         columns |= {name: part(values, index) for index, name in enumerate(names)}
+    if run.manifest.settings["task"].get("fallback"):
+        columns |= dict.fromkeys(_distinct(["fallback"], columns, "task"), field("fallback", np.uint8))
     names = _distinct((f"setpoint_{each.name}" for each in run.manifest.setpoints), columns, "task")
     return columns | {name: part("setpoints", index) for index, name in enumerate(names)}
 

@@ -113,6 +113,7 @@ class Sample(Message):
     reward: Number | None = None
     command: Named = field(default_factory=dict)
     setpoints: Named = field(default_factory=dict)
+    fallback: bool | None = None
 
 
 @dataclass

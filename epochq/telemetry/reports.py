@@ -148,9 +148,11 @@ class Reporter:
                 it.name: value
                 for it, value in zip(self._run.spec.setpoints, row["setpoints"].tolist(), strict=True)
             }
+            fallback = row["fallback"] if self._run.spec.fallback else None
             yield Sample(
-                row["episode"], row["step"], action, readings, row["reward"], command, wanted, time=when
-            )
+                row["episode"], row["step"], action, readings, row["reward"], command, wanted, fallback,
+                time=when,
+            )  # fmt: skip
 
 
 def _counters(health: Mapping[str, float]) -> Named:

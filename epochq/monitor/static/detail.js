@@ -104,6 +104,7 @@ function samples(status) {
   const traces = [
     ...status.sensors.map((sensor) => ({ ...sensor, field: "readings", tone: "teal", stepped: sensor.name === "state", guided: isHeld(sensor) })),
     ...status.actuators.map((name) => ({ name, unit: "", field: "command", tone: "violet", stepped: true })),
+    ...(known.sample.at(-1)?.fallback == null ? [] : [{ name: "who drives", field: "fallback", tone: "amber", stepped: true }]),
   ];
   const described = JSON.stringify([traces, windowS]);
   if (described !== sensors.described) {
@@ -119,6 +120,10 @@ function samples(status) {
   const [across, rows] = recent(known.sample, windowS, (a, b) => newEpisode(a, b) || b.time - a.time > GAP_S + period);
   const last = known.sample.at(-1);
   traces.forEach(({ name, unit, field, guided }, at) => {
+    if (field === "fallback") {
+      const driver = last.fallback ? "the fallback" : "the learned policy";
+      return sensors.charts[at].show(`${name} (1 is the fallback)`, driver, across, rows.map((row) => row && Number(row.fallback)));
+    }
     const value = (row, part) => (row && Object.hasOwn(row[part], name) ? row[part][name] : null);
     const series = (guided ? ["setpoints", field] : [field]).map((part) => rows.map((row) => value(row, part)));
     sensors.charts[at].show(guided ? `${name}, and its setpoint (dashed)` : name, `${number(value(last, field))} ${unit}`, across, ...series);

@@ -1,0 +1,165 @@
+"""Learning with a fallback, sensors that lie, and false alarms.
+
+python -m benchmarks.guards [PART...] [--seeds N] [--first-seed N]
+"""
+
+import logging
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import epochq
+from benchmarks.guards.tampering import HARDSHIPS, Bench, Failure
+from benchmarks.report import row, section
+from benchmarks.rigs.table import RIGS
+from benchmarks.rigs.trials import parse_arguments
+
+HERE = Path(__file__).parent
+HEATER, CART = HERE.parent.parent / "examples/heater/rig.toml", HERE / "cart.toml"
+NOISY = {"plant.noise": 1, "task.max_steps": 1000}
+SMOOTH = {"task.actuators": {"motor": {"range": [-1, 1]}}}
+RELAY = {"task.actuators": ["power"], "task.actions": {"off": 0, "on": 1}, "task.min_hold_s": 20}
+EPISODES, SOUND_EPISODES, TRAINING = 5, 200, 4
+
+BALANCERS = {
+    "Cart-pole, smooth, 2 ticks late": ("cartpole", NOISY | SMOOTH | {"plant.delay": 2}, "CartPole"),
+    "Cart-pole, switched, 1 tick late": ("cartpole", NOISY | {"plant.delay": 1}, "SwitchedCartPole"),
+    "`cart-encoders`": (RIGS["cart-encoders"].config, {}, "Cart"),
+    "`rotary-encoders`": (RIGS["rotary-encoders"].config, {}, "Rotary"),
+}
+SOUND = {f"`{name}`": (rig.config, {}) for name, rig in RIGS.items()} | {
+    "`servo`": ("servo", {"plant.noise": 1, "plant.delay": 2}),
+    "`tank`": ("tank", {"plant.noise": 1}),
+    "`tank`, pump too weak": ("tank", {"plant.max_flow": 4e-5}),
+    "`heater`, on a relay": (RIGS["heater"].config, RELAY),
+    "The heater example": (HEATER, {}),
+    "A cart that 25% dry friction holds still": (CART, {"plant.friction": 0.25}),
+}
+
+
+def failures(steps, falls_s=(), constants=(), sensors=((0,),)):
+    kinds = [{"sensors": some} for some in sensors]
+    kinds += [{"constant": value} for value in constants]
+    kinds += [{"constant": 22.0, "fall_s": seconds} for seconds in falls_s]
+    return [Failure(1, step, **kind) for step in steps for kind in kinds]
+
+
+LIARS = {
+    "The heater example": (HEATER, {}, failures((0, 8, 15, 35), (1, 10, 40), (10, 22, 47, 60), ((0,), None))),
+    "`heater`, with a limit of 65 °C": (
+        RIGS["heater"].config,
+        {"task.sensors.temperature.limits": [0, 65]},
+        failures((0, 60, 130, 400), (5, 60, 300), (1, 22, 47, 60)),
+    ),
+    "A cart with noisy sensors": (
+        CART,
+        {"plant.noise": 0.001},
+        failures((0, 15, 40, 200), sensors=((0,), None)),
+    ),
+    "A cart with an encoder and no noise": (
+        CART,
+        {"plant.count": 0.001},
+        failures((0, 15, 40, 200), sensors=(None,)),
+    ),
+    "Cart-pole, noisy and 2 ticks late": (
+        "cartpole",
+        NOISY | {"plant.delay": 2},
+        failures((50, 300), sensors=(None,)),
+    ),
+    "`cart-encoders`": (RIGS["cart-encoders"].config, {}, failures((50, 300), sensors=(None,))),
+}
+
+
+def fallback(seeds):
+    for label, (plant, settings, name) in BALANCERS.items():
+        guarded, falls, shares, alone = settings | {"task.fallback": f"{HERE}/fallbacks.py:{name}"}, 0, [], 0
+        for seed in seeds:
+            with tempfile.TemporaryDirectory() as out:
+                result = epochq.train(plant, EPISODES, seed, settings=guarded, out=out)
+                unguarded = epochq.train(
+                    plant, 1, seed + 1000, settings=settings, start_from=out, frozen=True
+                )
+            falls += sum(episode.outcome != "truncated" for episode in result.episodes)
+            shares.append(1 - result.fallback.ticks_in(EPISODES) / result.episodes[-1].steps)
+            alone += unguarded.episodes[0].outcome == "truncated"
+        figures = f"{falls} falls; drives at least {min(shares):.1%} of episode 5; balances alone in {alone}"
+        met = not falls and min(shares) >= 0.95 and alone == len(seeds)
+        row(f"Fallback: {label}", figures, f"0; ≥ 95%; {len(seeds)}", met)
+
+
+def lies(seeds):
+    for label, (plant, settings, kinds) in LIARS.items():
+        runs = []
+        for seed in seeds[:3]:
+            with tempfile.TemporaryDirectory() as out:
+                epochq.train(plant, TRAINING, seed, settings=settings, out=out)
+                frozen = {
+                    "episodes": 2,
+                    "seed": seed,
+                    "settings": settings,
+                    "start_from": out,
+                    "frozen": True,
+                }
+                runs += [Bench(plant, failure=kind, **frozen).run() for kind in kinds]
+        found, passed = [run.lies for run in runs if run.alarm], sum(run.passed_a_limit for run in runs)
+        figures = f"{len(found)} of {len(runs)} found, after a median of {median(found or [0]):g} ticks"
+        row(
+            f"Lies: {label}",
+            f"{figures}; {passed} passed a limit",
+            "all; 0",
+            len(found) == len(runs) and not passed,
+        )
+
+
+def glitches(seeds):
+    runs = [Bench(HEATER, glitches=0.02, episodes=24, seed=seed).run().result for seed in seeds[:5]]
+    clean = [epochq.train(HEATER, 24, seed) for seed in seeds[:5]]
+    ended, anyway = (
+        sum(e.outcome != "truncated" for run in some for e in run.episodes) for some in (runs, clean)
+    )
+    row(
+        "2% of the heater example's readings are 85 °C",
+        f"{ended} of {24 * len(runs)} episodes end early; {anyway} with none",
+    )
+
+
+def alarms(seeds):
+    for label, (plant, settings) in SOUND.items():
+        with tempfile.TemporaryDirectory() as out:
+            options = {"seed": seeds[0], "settings": settings}
+            learning = Bench(plant, episodes=TRAINING, out=out, **options).run()
+            hardships = list(HARDSHIPS.values())
+            frozen = Bench(
+                plant, hardships, episodes=SOUND_EPISODES, start_from=out, frozen=True, **options
+            ).run()
+        alarm = learning.alarm or frozen.alarm
+        row(
+            f"False alarms: {label}",
+            f"one, in episode {len(frozen.result.episodes)}" if alarm else "none",
+            "none",
+            not alarm,
+        )
+
+
+PARTS = {part.__name__: part for part in (fallback, lies, glitches, alarms)}
+
+
+def main():
+    arguments = parse_arguments(__doc__, PARTS)
+    logging.disable(logging.WARNING)
+    section(
+        "Guards",
+        f"**Fallback:** {len(arguments.seeds)} seeds of {EPISODES} episodes of 1,000 ticks, behind a state "
+        "feedback that is near the edge of stability, and then one frozen episode with no fallback. "
+        f"**Lies:** 3 seeds. After {TRAINING} episodes of learning, the frozen policy meets sensors that "
+        "freeze: at the start, on the way or at rest. A heater's also become constants, or fall off and cool "
+        "to 22 °C. The true readings are watched until the run ends, or for two episodes. **False alarms:** "
+        f"one seed. {TRAINING} episodes of learning and then {SOUND_EPISODES} frozen ones, which take turns: "
+        "as learned; a load step of 15% of the actuators' range; a payload that costs 40% of the gain; a "
+        "dead band of 10%; and sensors with 100 counts between their limits.",
+    )
+    for name in arguments.names:
+        PARTS[name](arguments.seeds)
+
+
+main()

@@ -1,0 +1,59 @@
+"""Puts the guards round a learned policy. Each is a `Policy` itself, so training and `--frozen` share them.
+
+readings -> learned policy -> sensor check -> decision module -> its command, or the fallback's
+"""
+
+import random
+
+import numpy as np
+
+from epochq.controller.fitted.checked_policy import CheckedPolicy
+from epochq.controller.fitted.experience import Experience
+from epochq.controller.fitted.fallback_policy import Candidate, PolicyWithFallback
+from epochq.controller.fitted.policy import FittedPolicy
+from epochq.controller.fitted.samples import joined
+from epochq.controller.fitted.sensor_check import EVIDENCE, THRESHOLDS, Parity, check, replay
+from epochq.controller.fitted.simplex import DecisionModule, LookAhead, stays_safe
+from epochq.controller.fitted.tick import Controller, Memory
+from epochq.controller.jit import bind
+from epochq.controller.plant import Spec
+from epochq.controller.policy import Policy
+from epochq.controller.ticks import Ticks
+
+
+class Guards:
+    """Those of one episode, or of a frozen run. `driver` is None if there is nothing to drive with."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        policy: Policy | None,
+        samples: Ticks,
+        check_sensors: bool,
+        dither: random.Random | None = None,
+        proven: bool = True,
+    ) -> None:
+        self.driver, self._checked, learned = policy, None, None
+        # A black box that declares no limits is a simulation, in which anything may happen.
+        declared = spec.judge or spec.fallback or any(sensor.limits for sensor in spec.sensors)
+        if isinstance(policy, FittedPolicy) and declared and joined(samples).any():
+            known = Experience(spec, policy.controller, samples)
+            if check_sensors:
+                self.driver = self._checked = CheckedPolicy(policy, known)
+            if spec.fallback:
+                learned = Candidate(self._checked or policy, DecisionModule(known, policy.memory, proven))
+        if spec.fallback:
+            self.driver = PolicyWithFallback(spec, learned, dither)
+
+    def believed(self, ticks: Ticks) -> Ticks:
+        return self._checked.believed(ticks) if self._checked else ticks
+
+
+def compile_guards(spec: Spec, example: Controller) -> None:
+    """Before any plant is armed. They are first used once there is a model, which may be in a reset."""
+    floats, flags = np.zeros((2, 2)), np.zeros(2, bool)
+    fixed = (example.model, np.zeros(2, THRESHOLDS), Parity.of(example.model))
+    bind(check, *fixed, floats[0], floats[0], True)
+    bind(replay, *fixed, (floats, floats, flags, flags), np.zeros((2, 2), EVIDENCE))
+    if spec.fallback:
+        bind(stays_safe, example, LookAhead.of(example, Memory.of(example), 2), 0)

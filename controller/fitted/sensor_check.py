@@ -1,0 +1,269 @@
+"""Finds a sensor that has stopped answering to the commands, by analytical redundancy.
+
+Each channel's equation is a parity relation. Its residual is 0 for a sound sensor and a right model:
+
+    residual = low-pass(the change that the model predicts) - low-pass(the change that was read)
+
+A load, friction or a poor model make a residual too. So a sensor is in doubt only if
+- its reading stands exactly still, under more of a push than friction would hold; or
+- it moves, but not the way that it is pushed, and by more than a load would explain.
+The doubt must last until the true value could have gone a good part of its way to a limit.
+
+Two tests need no push. A reading that had noise on it, and now has none, is stuck. So are the readings of a
+balancing plant, if they all stand still for longer than it could.
+`sensor_thresholds.py` sets every threshold.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epochq.controller.fitted.model import Model, advance, hold, remember
+from epochq.controller.fitted.signals import Flags, short_way
+from epochq.controller.jit import inline, lean
+from epochq.controller.plant import Floats
+
+SOUND = -1
+"""In place of a lying channel's number."""
+
+_ANSWER = 0.25  # the share of its predicted change by which a reading shows that it answers
+_LEAST_DOUBT, _WAY_TO_LIMIT = 4.0, 0.2  # in ticks, and as a share of the ticks that full power would take
+_NEARING_LIMIT = 0.6  # the share of the push that would hold the plant at a limit
+_NOISY, _LEAST_NOISY = (
+    0.4,
+    0.1,
+)  # shares of ticks that zigzag; for white noise it is 2/3, or less if it is coarse
+_NOISE_MEMORY, _OWN_ZIGZAGS = 60.0, 4  # ticks; and the zigzags that a rig must show itself
+_RAREST_REPEAT, _NO_CHANCE = 0.02, 1e-12
+
+THRESHOLDS = np.dtype(
+    [
+        ("jump", "f8"),  # a larger move is a glitch or a new level, and no change to be explained
+        ("smoothing", "f8"),  # the low-pass filter's gain
+        ("load_gain", "f8"),  # that of the slower filter, which estimates the load
+        ("full_push", "f8"),  # the change that full power makes
+        ("moving", "f8"),  # the largest residual of a sound reading that moves
+        ("still", "f8"),  # of one that stands still
+        ("unseen", "f8"),  # the most that it may truly move meanwhile
+        ("least_push", "f8"),  # the least share of full power that must move it in the end
+        ("pause", "f8"),  # the ticks for which it may stand still while others move
+        ("longest_run", "f8"),  # of repeats, that noise allows
+        ("balance", "f8"),  # the ticks for which all readings may stand still
+        ("finest_count", "f8"),  # smaller moves are rounding errors
+        ("familiar", "f8", (2,)),  # where the model has samples
+        ("stops", "f8", (2,)),  # where a sound reading may stay, however it is pushed
+        ("limits", "f8", (2,)),  # those that the commands can reach
+        ("least_room", "f8"),  # a limit counts as at least this far away
+        ("speed", "f8"),  # at full power, in a tick
+        ("reach", "f8"),  # how far full power moves its point of rest; 0 if it has none
+    ]
+)
+EVIDENCE = np.dtype(
+    [
+        ("residual", "f8"),
+        ("load", "f8"),  # the residual's slow mean
+        ("load_before", "f8"),  # that, when the reading last moved
+        ("room", "f8"),  # to a limit, from the nearest that the reading has lately been
+        ("doubt", "f8"),  # in ticks
+        ("error", "f8"),  # the latest residual, unfiltered
+        ("count", "f8"),  # the least move so far
+        ("repeats", "f8"),  # in a row
+        ("repeating", "f8"),  # the recent share of ticks that repeated
+        ("zigzagging", "f8"),  # and of those on which the error turned back
+        ("zigzags", "f8"),
+    ]
+)
+
+
+class Parity(NamedTuple):
+    """All that the check writes, with an entry of `evidence` for each channel."""
+
+    state: Floats
+    """The model's, made of the readings' own differences. Its entry 0 is 0 until the first tick."""
+    before: Floats
+    predicted: Floats
+    read: Floats
+    """These two hold the filters, with a stage in the place of each difference."""
+    unseen: Floats
+    """The motion that the model's errors add up to, since a reading last moved."""
+    evidence: NDArray[Any]
+
+    @classmethod
+    def of(cls, model: Model) -> "Parity":
+        channels = len(model.values)
+        states = 0 * model.states(np.zeros((5, channels)), np.zeros(model.layout.actuators))
+        return cls(states[0], states[1], states[2], states[3], states[4], np.zeros(channels, EVIDENCE))
+
+
+@lean
+def check(
+    model: Model, thresholds: NDArray[Any], parity: Parity, measured: Floats, applied: Floats, trusted: bool
+) -> int:
+    """Take one tick's readings, and the command that led to them. Returns a channel that lies, or `SOUND`."""
+    if not parity.state[0]:
+        _start(model, parity, measured, applied)
+        return SOUND
+    if not _compare(model, thresholds, parity, measured, applied, trusted):
+        return SOUND
+    ticks_to_limit, push_to_limit = _nearest_limit(thresholds, parity.evidence, measured)
+    all_still = math.inf  # for so many ticks
+    for channel in range(len(measured)):
+        all_still = min(all_still, parity.evidence[channel].repeats)
+    for channel in range(len(measured)):
+        most, evidence, last = thresholds[channel], parity.evidence[channel], model.first[channel + 1] - 1
+        value, push = measured[channel], parity.predicted[last]
+        at_a_stop = value <= most.stops[0] if push < 0 else value >= most.stops[1]
+        stuck = evidence.repeats > (0 if all_still else most.pause) and _held(most, evidence, push_to_limit)
+        if (stuck or _astray(most, evidence, value, push, parity.read[last])) and not at_a_stop:
+            evidence.doubt += 1
+        else:
+            evidence.doubt //= 2
+        within_a_count = evidence.repeats and abs(parity.unseen[model.first[channel]]) < most.unseen
+        overdue = evidence.doubt > max(_LEAST_DOUBT, _WAY_TO_LIMIT * ticks_to_limit) and not within_a_count
+        if overdue or all_still > most.balance or _noise_has_gone(most, evidence, value):
+            return channel
+    return SOUND
+
+
+@inline
+def _held(most: Any, evidence: Any, push_to_limit: float) -> bool:
+    """Whether a reading stands still under a hard push, or under a lasting one that leads to a limit."""
+    hard = _beyond(evidence.residual, evidence.load_before) > most.still
+    lasting = _beyond(evidence.load, evidence.load_before) / most.full_push
+    return bool(hard or lasting > max(push_to_limit, most.least_push))
+
+
+@inline
+def _astray(most: Any, evidence: Any, value: float, push: float, read: float) -> bool:
+    """Whether a reading does not follow a hard push. Beyond the samples, a slow error is the model's."""
+    forgiven = 0.0 if most.familiar[0] <= value <= most.familiar[1] else evidence.load
+    unanswered = abs(push) > most.moving / 2 and read / push < _ANSWER
+    return bool(unanswered and _beyond(evidence.residual, forgiven) > most.moving)
+
+
+@inline
+def _noise_has_gone(most: Any, evidence: Any, value: float) -> bool:
+    if evidence.repeats <= most.longest_run or not value:  # many sensors read exactly 0 at a standstill
+        return False
+    noisy = evidence.zigzagging > max(_NOISY * (1 - evidence.repeating) ** 3, _LEAST_NOISY)
+    by_chance = max(evidence.repeating, _RAREST_REPEAT) ** evidence.repeats > _NO_CHANCE
+    return bool(
+        noisy and evidence.zigzags >= _OWN_ZIGZAGS and not by_chance and most.stops[0] < value < most.stops[1]
+    )
+
+
+@inline
+def _beyond(residual: float, load: float) -> float:
+    """How far a residual is outside the interval from no load to this one."""
+    return max(residual - max(load, 0.0), min(load, 0.0) - residual, 0.0)
+
+
+@inline
+def _start(model: Model, parity: Parity, measured: Floats, off: Floats) -> None:
+    for index in range(len(parity.state)):
+        parity.state[index] = parity.predicted[index] = parity.read[index] = parity.unseen[index] = 0.0
+    parity.state[0] = 1.0
+    hold(model, parity.state, off)
+    for channel in range(len(measured)):
+        evidence, parity.state[model.first[channel]] = parity.evidence[channel], measured[channel]
+        evidence.residual = evidence.load = evidence.load_before = evidence.doubt = evidence.repeats = 0.0
+        # The samples may be a simulation's, so a sensor has to show its noise and its counts again.
+        evidence.room, evidence.count, evidence.zigzags = math.inf, math.inf, 0.0
+
+
+@inline
+def _compare(
+    model: Model, thresholds: NDArray[Any], parity: Parity, measured: Floats, applied: Floats, trusted: bool
+) -> bool:
+    """Bring the residuals up to date. False if this tick is no evidence."""
+    state, before, first, jumped = parity.state, parity.before, model.first, False
+    for index in range(model.layout.drive):
+        before[index] = state[index]
+    remember(model, state, applied)
+    advance(model, state)
+    for channel in range(len(measured)):
+        move = short_way(measured[channel] - before[first[channel]], model.channels.period[channel])
+        jumped |= not abs(move) <= thresholds[channel].jump
+    for channel in range(len(measured)):
+        most, evidence, last = thresholds[channel], parity.evidence[channel], first[channel + 1] - 1
+        predicted = state[last] - before[last]
+        move = read = short_way(measured[channel] - before[first[channel]], model.channels.period[channel])
+        state[first[channel]] = measured[channel]
+        for index in range(first[channel] + 1, last + 1):
+            state[index] = before[index] if jumped else read
+            read -= before[index]
+        if jumped:
+            evidence.repeats *= not move
+            continue
+        if trusted:
+            _note_noise(most, evidence, move, predicted - read, last + 1 - first[channel])
+        unseen = predicted - read
+        for index in range(last, first[channel] - 1, -1):
+            unseen = parity.unseen[index] = 0.0 if move else parity.unseen[index] + unseen
+        for index in range(first[channel], last + 1):
+            predicted = parity.predicted[index] = _toward(parity.predicted[index], predicted, most.smoothing)
+            read = parity.read[index] = _toward(parity.read[index], read, most.smoothing)
+        evidence.residual = predicted - read
+        evidence.load = _toward(evidence.load, evidence.residual, most.load_gain)
+        if move:
+            evidence.repeats, evidence.load_before = 0.0, evidence.load
+    return trusted and not jumped
+
+
+@inline
+def _nearest_limit(
+    thresholds: NDArray[Any], evidences: NDArray[Any], measured: Floats
+) -> tuple[float, float]:
+    """The ticks that full power would take to get there, and the share of it that gets near in the end."""
+    ticks = push = math.inf
+    for channel in range(len(measured)):
+        most, evidence, value = thresholds[channel], evidences[channel], measured[channel]
+        room = max(min(value - most.limits[0], most.limits[1] - value), most.least_room)
+        # A reading that falls away from a limit may be lying about it.
+        evidence.room = min(room, evidence.room + most.speed / 10)
+        ticks, push = min(ticks, evidence.room / most.speed), min(push, evidence.room / most.reach)
+    return ticks, _NEARING_LIMIT * push
+
+
+@inline
+def _note_noise(most: Any, evidence: Any, move: float, error: float, order: int) -> None:
+    """Noise makes the model's one-tick `error` zigzag, by more than the counts of a sensor could.
+
+    A run of repeats enters the shares only once it has ended.
+    """
+    if move:
+        evidence.count = min(evidence.count, max(abs(move), most.finest_count))
+        zigzag = (
+            error * evidence.error < 0 and abs(error - evidence.error) > (2**order + 0.5) * evidence.count
+        )
+        kept = (1 - 1 / _NOISE_MEMORY) ** evidence.repeats
+        evidence.repeating = _toward(1 - kept * (1 - evidence.repeating), 0.0, 1 / _NOISE_MEMORY)
+        evidence.zigzagging = _toward(kept * evidence.zigzagging, zigzag, 1 / _NOISE_MEMORY)
+        evidence.zigzags += zigzag
+    else:
+        evidence.repeats += 1
+    evidence.error = error
+
+
+@inline
+def _toward(mean: float, value: float, gain: float) -> float:
+    return mean + gain * (value - mean)
+
+
+@lean
+def replay(
+    model: Model,
+    thresholds: NDArray[Any],
+    parity: Parity,
+    ticks: tuple[Floats, Floats, Flags, Flags],
+    evidence: NDArray[Any],
+) -> None:
+    """Note the evidence after each tick. `follows` says which come straight after the one before."""
+    values, applied, trusted, follows = ticks
+    for row in range(len(values)):
+        parity.state[0] = follows[row]
+        check(model, thresholds, parity, values[row], applied[row], trusted[row])
+        for channel in range(values.shape[1]):
+            evidence[row, channel] = parity.evidence[channel]
