@@ -9,7 +9,7 @@ from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Ints
 from epochq.controller.plant import Floats
 
-_EXPLAINED, _EXPLAINED_IN_A_LOG = 2e-3, 5e-3
+_EXPLAINED, _EXPLAINED_IF_SMOOTH = 2e-3, 1e-2
 """An order that leaves less of the variance than this is enough.
 
 A log's commands may be so smooth that a high order predicts their effect without them. The bar is
@@ -25,7 +25,7 @@ class LinearEquation:
         order = int(orders[channel])
         self._whitener = functools.partial(Whitener, rows, series.weights[rows], order, remoteness=remoteness)
         self._target = series.differences[order][rows, channel]
-        self._loosely = series.from_logs and not series.channels.radians[channel]
+        self._loosely = series.smoothly_driven and not series.channels.radians[channel]
         self.explained = False
         """Whether some evidence has left next to nothing for a higher order to explain."""
         columns = []
@@ -63,7 +63,7 @@ class LinearEquation:
         explained = (_PRIOR_RATIOS * (target @ design @ directions) ** 2 / shrinking).sum(axis=1)
         left = np.maximum(target @ target - explained, 0) + _floor(target, whiten)
         scores = whiten.count * np.log(left / whiten.count) + np.log(shrinking).sum(axis=1)
-        enough = _EXPLAINED_IN_A_LOG if self._loosely else _EXPLAINED * (not noise.smoothing)
+        enough = _EXPLAINED_IF_SMOOTH if self._loosely else _EXPLAINED * (not noise.smoothing)
         self.explained |= left[scores.argmin()] < enough * (target @ target)
         return float(scores.min() + whiten.log_determinant)
 

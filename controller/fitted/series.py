@@ -20,6 +20,7 @@ DEPTH = MOST_DELAY + 4
 _RATE_MISS = 0.25
 _WINDOW_S, _LEAST_WINDOW, _OUTWEIGH = 0.2, 9, 4.0
 _STOP_WIDTH, _STOP_TICKS = 0.01, 5  # as a share of all that a channel has read, and in a row
+_SMOOTH = 0.02  # a command's third difference, as a share of its spread
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 
 
@@ -100,6 +101,13 @@ class Series:
         twin = copy.copy(self)
         twin.unbroken = self.unbroken * kept
         return twin
+    @functools.cached_property
+    def smoothly_driven(self) -> bool:
+        """Whether these are logs of commands with next to no steps or jitter, such as slow sines."""
+        if not (self.from_logs and len(rows := self.rows(4))):
+            return False
+        jitter = np.diff(self.past[rows, :4], 3, axis=1)[:, 0].std(axis=0)
+        return bool(np.all(jitter <= _SMOOTH * self.applied[rows].std(axis=0)))
 
     def ignore_clocks(self, free: Flags) -> None:
         """Of the channels that the task leaves `free`, those that only ever count one way explain nothing."""

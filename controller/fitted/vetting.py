@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from epochq.controller.fitted.equations import Equations
+from epochq.controller.fitted.equations import Equation, Equations
 from epochq.controller.fitted.identify import global_model
 from epochq.controller.fitted.plan import MOST_STATES
 from epochq.controller.fitted.regression import columns
@@ -29,6 +29,7 @@ _PUSH = 5.0  # in usual misses
 _HARD_PUSH, _LEAST_PUSH = 1.0, 0.25  # of the changes that the model explains
 _SPARED, _REWEIGHTINGS = 0.3, 4  # the share of the rows that each start leaves out
 _SURE = 6.0  # in standard errors
+_MOST_MISSED = 0.45
 
 
 def vetted(spec: Spec, ticks: Ticks, start: Mapping[str, float]) -> Ticks:
@@ -39,11 +40,12 @@ def vetted(spec: Spec, ticks: Ticks, start: Mapping[str, float]) -> Ticks:
     try:
         with np.errstate(all="ignore"):
             series = Series(spec, samples)
-            if (places := series.has_rate | (series.channels.radians > 0)).any():  # of a mechanism
-                _leave_out(samples, _still(series, places), "it stood still", spec)
-                _leave_out(samples, _pushed(_long_enough(spec, samples)), "something else moved it", spec)
-            series = _long_enough(spec, samples)
-            _check_effects(series)
+            if _places(series).any():
+                _leave_out(samples, _still(series), "it stood still", spec)
+            if series.rates or series.channels.period.any():  # or a hidden state could pass for a push
+                pushed = _pushed(_long_enough(spec, samples))
+                _leave_out(samples, pushed, "something else seems to have moved it", spec)
+            _check_effects(_long_enough(spec, samples))
     except (_Unidentified, np.linalg.LinAlgError) as error:
         cause = error if isinstance(error, _Unidentified) else "no model fits them"
         log.warning("not used: the logs cannot identify the plant, as %s", cause)
@@ -68,8 +70,13 @@ def _leave_out(samples: Ticks, rows: Flags, why: str, spec: Spec) -> None:
         samples["trusted"] &= ~rows
 
 
-def _still(series: Series, places: Flags) -> Flags:
-    speeds = np.abs(series.smoothed(series.moves[:, places]))
+def _places(series: Series) -> Flags:
+    """The channels that show the plant to be a mechanism: angles, and those whose speed is measured."""
+    return series.has_rate | (series.channels.radians > 0)
+
+
+def _still(series: Series) -> Flags:
+    speeds = np.abs(series.smoothed(series.moves[:, _places(series)]))
     moving = np.any(speeds > _STILL * np.quantile(speeds, 0.98, axis=0), axis=1)
     return series.smoothed(moving) == 0
 
@@ -117,6 +124,8 @@ def _check_effects(series: Series) -> None:
     found, names = global_model(series, MOST_STATES), actuators_of(series.spec)
     problem = Equations(series, found.structure, None)
     forced = [each for each in found.equations if each.channel not in series.rates] or found.equations
+    if _places(series).any():  # chatter answers to the command, but is not how a mechanism moves
+        forced = [each for each in forced if _slow_share_missed(series, problem, each) < _MOST_MISSED]
     shown = [
         actuator in found.acting(_SURE / 2)
         and any(problem.sureness(each, actuator) >= _SURE for each in forced)
@@ -128,6 +137,11 @@ def _check_effects(series: Series) -> None:
             f"they have too little excitation to show what {', '.join(unknown) or 'the action'} does; "
             "under feedback, log changes of the setpoint or add dither"
         )
+
+
+def _slow_share_missed(series: Series, problem: Equations, equation: Equation) -> float:
+    changes = series.smoothed(problem.target(equation.channel))
+    return float(np.var(changes - series.smoothed(equation.fit.on(problem.states))) / np.var(changes))
 
 
 def _start(series: Series, declared: Mapping[str, float]) -> Ticks:

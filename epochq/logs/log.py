@@ -17,6 +17,7 @@ from epochq.plants.task_table import HUGE
 MOST_ROWS = 5_000_000
 _FEWEST_ROWS = 3
 _SPARSE = 0.4  # a column with this share of empty cells was written only now and then
+_OUTAGE = 3.0  # in its usual intervals
 _OVERDRIVE, _GARBLED = 5.0, 0.005  # in full scales, and as a share of the rows
 
 
@@ -34,17 +35,22 @@ def read_log(source: Source, columns: Columns, spec: Spec, rate_hz: float | None
     """`notes` gets what was taken for what, and what was left out."""
     found = columns.all_found_in(source.header)
     table = _read(source, found, columns.time, notes)
+    for wanted in (*columns.needed, columns.time):
+        if wanted in table and np.isnan(table[wanted]).all():
+            raise BadInput(f"its column {source.header[found[wanted].place]!r:.40} has no numbers")
     for wanted in columns.needed:
         table[wanted] = _filled(table[wanted], wanted, wanted in columns.commands, notes)
     for wanted, most in zip(columns.commands, full_scale(spec), strict=False):
         table[wanted] = _without_wild(table[wanted], wanted, most)
     if columns.time not in table:
-        if rate_hz is None and len(found) < sum(map(bool, source.header)) and "step" not in source.header:
+        # Any other column may be the time, under a name that is not known.
+        if (
+            rate_hz is None
+            and len(found) < sum(map(bool, source.header))
+            and columns.marks["step"] not in found
+        ):
             raise BadInput("no column has the time; name it with logs.columns.time, or set logs.rate_hz")
-        rate_hz = rate_hz or spec.rate_hz
-        notes.append(f"it has no time column: taken as {rate_hz:g} rows a second (logs.rate_hz)")
-        blank = np.all([np.isnan(column) for column in table.values()], axis=0)
-        table[columns.time] = np.cumsum(~blank) / rate_hz
+        table[columns.time] = _counted_times(table, rate_hz or spec.rate_hz, notes)
 
     whole = np.all([np.abs(table[wanted]) < HUGE for wanted in (*columns.needed, columns.time)], axis=0)
     if (count := int(whole.sum())) < _FEWEST_ROWS:
@@ -83,11 +89,7 @@ def _read(source: Source, found: dict[Wanted, Found], time: Wanted, notes: list[
             parts[wanted].append(values)
     if not rows:
         raise BadInput("it has no rows")
-    table = {wanted: np.concatenate(parts.pop(wanted)) for wanted in found}
-    for wanted, column in table.items():
-        if wanted.aliases != (wanted.name,) and not np.isfinite(column).any():
-            raise BadInput(f"its column {source.header[found[wanted].place]!r:.40} has no numbers")
-    return table
+    return {wanted: np.concatenate(parts.pop(wanted)) for wanted in found}
 
 
 def _filled(column: Floats, wanted: Wanted, held: bool, notes: list[str]) -> Floats:
@@ -95,8 +97,18 @@ def _filled(column: Floats, wanted: Wanted, held: bool, notes: list[str]) -> Flo
     if np.isnan(column).mean() < _SPARSE:
         return column
     notes.append(f"{wanted.name} is often blank: {'held' if held else 'interpolated'} between its values")
-    cells = pd.Series(column)
-    return np.asarray(cells.ffill() if held else cells.interpolate(limit_area="inside"), float)
+    if held:
+        return np.asarray(pd.Series(column).ffill(), float)
+    rows, read = np.arange(len(column)), np.flatnonzero(~np.isnan(column))
+    apart = np.diff(read, prepend=-np.inf, append=np.inf)
+    bridged = apart[np.searchsorted(read, rows)] <= _OUTAGE * np.median(apart)
+    return np.where(bridged, np.interp(rows, read, column[read]), column)
+
+
+def _counted_times(table: dict[Wanted, Floats], rate_hz: float, notes: list[str]) -> Floats:
+    notes.append(f"it has no time column: taken as {rate_hz:g} rows a second (logs.rate_hz)")
+    blank = np.all([np.isnan(column) for column in table.values()], axis=0)
+    return np.cumsum(~blank) / rate_hz
 
 
 def _described(log: Log, header: list[str], columns: Columns, found: dict[Wanted, Found]) -> list[str]:

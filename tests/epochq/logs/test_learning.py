@@ -45,7 +45,7 @@ def test_a_noisy_log_with_a_shove_teaches_a_swing_up_though_it_begins_upright(ca
     logs = [log[log.time > 8], log[log.time < 5]]
     assert abs(logs[0].position.iloc[0]) > 3
     assert first_episode_solved(PENDULUM, logs, held, seed=0)
-    assert "something else moved it" in caplog.text and "stood still" in caplog.text
+    assert "something else seems" in caplog.text and "stood still" in caplog.text
 
 
 def test_a_slow_log_of_a_pid_teaches_a_heater_with_dead_time():
@@ -58,6 +58,14 @@ def test_a_log_of_a_pid_teaches_setpoints(learner):
     log = record("tank", regulating(TANK_GAINS, 1, TANK_STEPS, 300), 1, 1200)
     (first,) = epochq.train("tank", 1, settings={"learner.name": learner}, start_from=log).episodes
     assert first.reward > 550
+
+
+def test_slow_sines_on_a_clean_plant_are_neither_feedback_nor_a_high_order():
+    def sines(time, readings, rng):
+        return 0.45 + 0.1 * np.sin(time / 50) + 0.1 * np.sin(time / 13), 0
+
+    log = record("tank", sines, 1, 1200)
+    assert epochq.train("tank", 1, start_from=log).episodes[0].reward > 700
 
 
 def test_a_policy_from_a_log_can_be_followed_frozen(dithered):
@@ -99,6 +107,16 @@ def test_a_heater_log_that_shows_no_effect_is_set_aside(command, caplog):
     log = log.assign(power={"a PID's": log.power, "constant": 0.4, "not connected": noise}[command])
     assert not epochq.train(HEATER, 0, start_from=log).policy.learned
     assert "cannot identify the plant" in caplog.text
+
+
+def test_a_log_of_chatter_alone_is_set_aside():
+    """Stuck at the top, the motor only rattles in its gears."""
+    time, rng = np.arange(1000) / 200, np.random.default_rng(0)
+    torque = np.diff(rng.normal(0, 0.5, 1002), 2)
+    velocity = np.cumsum(np.roll(torque, 1)) / 4
+    position = 3.1 + np.cumsum(velocity) / 200 + 0.005 * np.sin(9 * time)
+    log = np.column_stack([time, position, velocity + 0.045 * np.cos(9 * time), torque])
+    assert not epochq.train(PENDULUM, 0, start_from=log).policy.learned
 
 
 def test_another_learners_ticks_are_a_log(falls):

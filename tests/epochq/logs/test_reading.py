@@ -162,6 +162,13 @@ def test_one_garbled_cell_costs_only_its_row(column):
     assert_clean(ticks_of(CLEAN.assign(**{column: garbled})), tolerance=1e-3)
 
 
+def test_a_slow_sensor_is_interpolated_but_not_across_an_outage():
+    read = (CLEAN.index % 3 == 0) & ((TIMES < 2) | (TIMES > 3))
+    ticks = ticks_of(CLEAN.assign(velocity=CLEAN.velocity.where(read)))
+    assert np.bincount(ticks["episode"]).tolist() == [0, 99, 48]
+    np.testing.assert_allclose(ticks["readings"][:99], ticks_of(CLEAN)["readings"][:99], atol=0.001)
+
+
 def test_ticks_past_a_limit_are_left_out():
     ticks = ticks_of(CLEAN, task__sensors__velocity__limits=[-3.5, 5])
     assert ticks["readings"][ticks["trusted"], 1].min() == pytest.approx(-3.5, abs=0.1)
