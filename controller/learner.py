@@ -87,21 +87,15 @@ class Learner(ABC):
         By default each stretch is replayed as an episode, and learned from where it had a declared action.
         """
         for episode in replayable(self.spec, ticks):
-            rows = zip(
-                *(
-                    episode[name].tolist()
-                    for name in ("applied", "reward", "readings", "terminated", "trusted")
-                ),
-                strict=True,
-            )
-            for number, (applied, reward, readings, terminated, trusted) in enumerate(rows):
-                observation = readings if self.spec.sensors else int(readings[0])
-                if number:
-                    self.step(applied, reward, observation, terminated, trusted)
-                else:
-                    self.begin(observation)
+            seen = (
+                episode["readings"] if self.spec.sensors else episode["readings"][:, 0].astype(int)
+            ).tolist()
+            rows = episode[["applied", "reward", "terminated", "trusted"]].tolist()
+            self.begin(seen[0])
+            for observation, (applied, reward, terminated, trusted) in zip(seen[1:], rows[1:], strict=True):
+                self.step(applied, reward, observation, terminated, trusted)
             self.absorb(episode)
-            self.end_episode("terminated" if terminated else "truncated")
+            self.end_episode("terminated" if episode["terminated"][-1] else "truncated")
 
     def sweep(self) -> bool:
         """Do one slice of the work between episodes, and say whether more remains.

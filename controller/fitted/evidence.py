@@ -12,9 +12,10 @@ from epochq.controller.plant import Floats
 _EXPLAINED, _EXPLAINED_IF_SMOOTH = 2e-3, 1e-2
 """An order that leaves less of the variance than this is enough.
 
-A log's commands may be so smooth that a high order predicts their effect without them. The bar is
-not lowered for an angle, since a swing keeps in step with its drive, and so feigns a low order.
+A log may be so smooth, by its commands or by interpolation, that a high order predicts it without the
+commands. The bar is not lowered for an angle: a swing keeps in step with its drive, and so feigns order 1.
 """
+_MUCH_SLOWER = 3  # ticks a row
 
 _FLOOR = 0.005  # errors below this share of the output tell nothing of the structure
 _PRIOR_RATIOS = np.logspace(-3, 9, 25)[:, None]
@@ -25,7 +26,8 @@ class LinearEquation:
         order = int(orders[channel])
         self._whitener = functools.partial(Whitener, rows, series.weights[rows], order, remoteness=remoteness)
         self._target = series.differences[order][rows, channel]
-        self._loosely = series.smoothly_driven and not series.channels.radians[channel]
+        smooth = series.smoothly_driven or series.interpolated > _MUCH_SLOWER
+        self._loosely = smooth and not series.channels.radians[channel]
         self.explained = False
         """Whether some evidence has left next to nothing for a higher order to explain."""
         columns = []

@@ -18,8 +18,10 @@ DEPTH = MOST_DELAY + 4
 """How many past commands a row has."""
 
 _RATE_MISS = 0.25
-_WINDOW_S, _LEAST_WINDOW, _OUTWEIGH = 0.2, 9, 4.0
+_WINDOW_S, _LEAST_WINDOW = 0.2, 9  # for smoothing logs; the second is in ticks
+_OUTWEIGH = 4.0
 _STOP_WIDTH, _STOP_TICKS = 0.01, 5  # as a share of all that a channel has read, and in a row
+_SLOWER = 1.25
 _SMOOTH = 0.02  # a command's third difference, as a share of its spread
 _FOREIGN_WEIGHT = 24.0  # beside any of the plant's own, all foreign samples together count as this many
 
@@ -82,9 +84,13 @@ class Series:
         steady = self.smoothed(self.moves)
         ticks = np.cumsum(self.moves - steady, axis=0).std(axis=0) / (steady.std(axis=0) + 1e-300)
         ticks = np.minimum(_OUTWEIGH * ticks, max(_LEAST_WINDOW, _WINDOW_S * self.spec.rate_hz))
-        # Between the rows of a slower log there is only interpolation.
-        apart = float(np.median(self.samples["lateness"][self._logged])) * self.spec.rate_hz
-        return np.maximum(ticks, apart * (apart > 1.1))
+        return np.maximum(ticks, self.interpolated)
+
+    @functools.cached_property
+    def interpolated(self) -> float:
+        """The ticks from row to row of logs that were slower than the task. Otherwise 0."""
+        apart = float(np.median(self.samples["lateness"][self._logged])) if self.from_logs else 0.0
+        return apart * self.spec.rate_hz * (apart * self.spec.rate_hz > _SLOWER)
 
     def _at_a_stop(self) -> Flags:
         """Which samples rest at an extreme beyond the setpoints, as in an empty tank or against a stop."""
@@ -101,6 +107,7 @@ class Series:
         twin = copy.copy(self)
         twin.unbroken = self.unbroken * kept
         return twin
+
     @functools.cached_property
     def smoothly_driven(self) -> bool:
         """Whether these are logs of commands with next to no steps or jitter, such as slow sines."""

@@ -62,6 +62,8 @@ class _Search:
         self._series, self._most_states, self._around = series, most_states, around
         channels, count, actuators = len(series.sensors), len(series.rows(1)), series.past.shape[2]
         highest = min(2 + count // 50, max(3, 8 // channels), most_order, most_states - channels + 1)
+        if series.interpolated:  # straight lines between rows have no higher differences to show
+            highest = min(highest, 2)
         while highest > 1 and len(series.rows(highest)) < count / 2 + 2:
             highest -= 1
         self._rows = most_telling(series, _one_sector(series, series.rows(highest), around))

@@ -29,7 +29,7 @@ _PUSH = 5.0  # in usual misses
 _HARD_PUSH, _LEAST_PUSH = 1.0, 0.25  # of the changes that the model explains
 _SPARED, _REWEIGHTINGS = 0.3, 4  # the share of the rows that each start leaves out
 _SURE = 6.0  # in standard errors
-_MOST_MISSED = 0.45
+_MOST_MISSED = 0.45  # of the variance of a mechanism's smoothed changes
 
 
 def vetted(spec: Spec, ticks: Ticks, start: Mapping[str, float]) -> Ticks:

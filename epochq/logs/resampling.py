@@ -64,11 +64,16 @@ def resampled(log: Log, timeline: Timeline, spec: Spec, notes: list[str]) -> Tic
     grid = times[firsts][stretch] + step
 
     def mean_of(column: Floats) -> Floats:
-        return sum((np.interp(grid + offset, times, column) for offset in offsets), np.zeros(1)) / count
+        means = np.interp(grid, times, column)
+        for offset in offsets[1:]:
+            means += np.interp(grid + offset, times, column)
+        return np.divide(means, count, out=means)
 
     ticks = np.zeros(len(grid), tick_dtype_of(spec))
     # Only at an episode's real start is it known that the actuators had been off.
-    started = log.marks["step"][firsts] == 0 if log.marks.keys() >= {"episode", "step"} else firsts < 0
+    started = np.zeros(len(firsts), bool)
+    if "episode" in log.marks and "step" in log.marks:
+        started = log.marks["step"][firsts] == 0
     ticks["episode"], ticks["step"], ticks["action"] = stretch + 1, step + ~started[stretch], LOGGED
     ticks["lateness"] = timeline.step / spec.rate_hz
     doubts = np.diff(mean_of(np.cumsum(timeline.doubtful, dtype=float)), prepend=0)
