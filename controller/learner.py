@@ -87,9 +87,8 @@ class Learner(ABC):
         By default each stretch is replayed as an episode, and learned from where it had a declared action.
         """
         for episode in replayable(self.spec, ticks):
-            seen = (
-                episode["readings"] if self.spec.sensors else episode["readings"][:, 0].astype(int)
-            ).tolist()
+            readings = episode["readings"]
+            seen = (readings if self.spec.sensors else readings[:, 0].astype(int)).tolist()
             rows = episode[["applied", "reward", "terminated", "trusted"]].tolist()
             self.begin(seen[0])
             for observation, (applied, reward, terminated, trusted) in zip(seen[1:], rows[1:], strict=True):

@@ -165,10 +165,8 @@ class WarmStart(_Stored):
         # A map is known by its checksum, and a robot's own task by its sensors and actions.
         if misfits or not (old.table["map checksum"] or ROBOT in (old.plant, manifest.plant)):
             self._refuse(changes({"the plant": old.plant}, {"the plant": manifest.plant}))
-        self._refuse(
-            misfits,
-            f"; --from {self._folder.path / 'ticks'} learns from its ticks" * bool(old.table["sensors"]),
-        )
+        advice = f"; --from {self._folder.path / 'ticks'} learns from its ticks"
+        self._refuse(misfits, advice if old.table["sensors"] else "")
         self._load(learner, manifest, exactly=manifest.frozen)
         return manifest
 
