@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from epochq.controller.plant import Action, Spec
+from epochq.controller.fitted.gentle_trial import GentleTrial
+from epochq.controller.plant import Action, Observation, Setpoint, Spec
 
 _GROWTH, _LONGEST_HOLD = 0.2, 40  # in ticks for each tick so far, and in ticks
 
@@ -13,11 +14,21 @@ _GROWTH, _LONGEST_HOLD = 0.2, 40  # in ticks for each tick so far, and in ticks
 class Excitation:
     """One episode's. The same seed and episode give the same actions."""
 
-    def __init__(self, spec: Spec, seed: int, episode: int) -> None:
+    def __init__(self, spec: Spec, aims: tuple[Setpoint, ...], seed: int, episode: int) -> None:
         self._spec, self._random = spec, random.Random(f"{seed} {episode}")
         self._values = np.array(spec.action_values or np.arange(spec.actions)[:, None], float)
         self._mirrored = self._values.min(axis=0) + self._values.max(axis=0) - self._values
-        self.doublets = self._doublets()
+        self._gentle = GentleTrial(spec, aims, np.random.default_rng([seed, episode]))
+        self._strong: Iterator[Action] | None = None
+
+    def aim(self, setpoints: tuple[float, ...]) -> None:
+        self._gentle.aim(setpoints)
+
+    def blindly(self, observation: Observation, applied: Action | None) -> Action:
+        """With nothing `applied` yet, the episode begins. A plant that falls needs strong commands."""
+        if applied is None:
+            self._strong = None if self._gentle.suits(observation) else self._doublets()
+        return next(self._strong) if self._strong else self._gentle(observation, applied)
 
     def instead_of(self, action: Action, epsilon: float) -> Action:
         return self._any() if self._random.random() < epsilon else action

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 from epochq.controller.errors import BadInput
 from epochq.controller.fitted.background import Job
 from epochq.controller.fitted.excitation import Excitation
-from epochq.controller.fitted.first_trial import FirstTrial
+from epochq.controller.fitted.gentle_trial import aims_of
 from epochq.controller.fitted.guards import Guards, compile_guards
 from epochq.controller.fitted.inherited import InheritedPolicy
 from epochq.controller.fitted.objective import Stakes
@@ -65,6 +65,7 @@ class FittedLearner(Learner):
         self._blas, self._beta = ThreadpoolController(), BETA if options.beta is None else options.beta
         self._samples = self._episode = np.zeros(0, tick_dtype(len(spec.sensors), len(actuators_of(spec))))
         self._progress, self._stakes = Progress(beta=self._beta), Stakes()
+        self._aims = aims_of(spec)
         self._job: Job[Plan] | None = None
         self._follow(None)
 
@@ -73,10 +74,7 @@ class FittedLearner(Learner):
         return self._driver is not None and self._driver.on_fallback
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
-        if self._driver:
-            self._driver.aim(setpoints)
-        else:
-            self._trial.aim(setpoints)
+        (self._driver or self._excitation).aim(setpoints)
 
     def begin(self, observation: Observation) -> Action:
         if self._job:
@@ -89,9 +87,7 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
-            return (
-                self._trial(observation, action) if self.spec.setpoints else next(self._excitation.doublets)
-            )
+            return self._excitation.blindly(observation, action)
         best = self._driver.act(observation, action, learn)
         return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best
 
@@ -246,8 +242,7 @@ class FittedLearner(Learner):
         """Settle what drives the next episode. With no driver it is random."""
         progress, epsilon = self._progress, self.options.epsilon
         self._best, self._explorer = best, explorer
-        self._excitation = Excitation(self.spec, self.seed, progress.episode)
-        self._trial = FirstTrial(self.spec, np.random.default_rng([self.seed, progress.episode]))
+        self._excitation = Excitation(self.spec, self._aims, self.seed, progress.episode)
         driver = explorer or (best if best and best.learned else None)
         check, dither = self.options.check_sensors, random.Random(f"dither {self.seed} {progress.episode}")
         proven = bool(progress.streak and progress.length)  # by an episode of its own, and not by a log

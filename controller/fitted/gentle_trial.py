@@ -9,13 +9,15 @@ import math
 import numpy as np
 
 from epochq.controller.fitted.signals import Commands
-from epochq.controller.plant import Action, Floats, Observation, Spec
+from epochq.controller.plant import Action, Floats, Observation, Setpoint, Spec
 
 _SIZES = (0.12, 1.0)  # of the first pulse and the largest, in commands, whose range is 2
 _LONGEST_PULSE, _PULSE_GROWTH = 60, 0.3  # in ticks, and in ticks for each tick so far
 _COAST, _RETREAT, _BASE_MEMORY = 10, 3, 32  # in ticks
 _HASTE = 0.03  # a reading that covers this share of its scale in a tick makes the pulses shrink
 _ROOM, _ROOM_PAST_SETPOINTS = 0.6, 0.2  # the share of the way to a limit that a reading may go
+_PROBES, _BEST, _TELLING = 1024, 0.98, 0.18  # the spread, over its span, of a reading that the reward minds
+_THERE = 0.1  # of the span of the limits
 _MEMORIES = np.array([[1.0], [3.0], [9.0], [27.0]])  # of the regression's inputs, in ticks
 _RESPONSES = np.sum(1 - (1 - 1 / _MEMORIES) ** np.arange(1, 25), axis=1)  # to a step, over that many ticks
 
@@ -41,23 +43,33 @@ class _Effects:
         return pushes / (np.abs(pushes).max() or math.inf)
 
 
-class FirstTrial:
+class GentleTrial:
     """Call it once a tick with the readings. It counts them from its first, each in a scale of its own."""
 
-    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
-        self._spec, self._rng, self._commands = spec, rng, Commands.of(spec)
+    def __init__(self, spec: Spec, aims: tuple[Setpoint, ...], rng: np.random.Generator) -> None:
+        self._spec, self._aims, self._rng, self._commands = spec, aims, rng, Commands.of(spec)
         self._effects = _Effects(len(spec.sensors), len(self._commands.off))
         self._growth = 2 ** (1 / min(max(spec.max_steps / 40, 4), 25))
         self._command = self._base = self._off = np.clip(self._commands.off, -1, 1)
         self._place = self._speed = self._origin = np.zeros(len(spec.sensors))
-        # Declared actions can be gentle only by being brief.
-        gap = 0.0 if self._commands.smooth else np.diff(np.sort(self._commands.levels, axis=0), axis=0).max()
-        self._sizes, self._coast = np.maximum(_SIZES, gap), _COAST + self._commands.limits.hold - 1
+        # Declared actions can be no gentler than the weakest of them.
+        gaps = np.diff(np.unique(self._commands.levels)) if not self._commands.smooth else np.zeros(1)
+        self._sizes = np.maximum(_SIZES, (gaps.min(initial=2), gaps.max(initial=0)))
+        self._coast = _COAST + self._commands.limits.hold - 1
         self._size, self._stride, self._tick, self._until, self._retreating = self._sizes[0], 0.0, 0, 0, False
-        self._setpoints: tuple[float, ...] = ()
+        self._setpoints = tuple(each.low for each in aims)
 
     def aim(self, setpoints: tuple[float, ...]) -> None:
         self._setpoints = setpoints
+
+    def suits(self, start: Observation) -> bool:
+        """Not if the plant starts at its one goal with actuators that push both ways: then it is to fall."""
+        spans = [np.ptp(self._spec.sensors[each.sensor].bounds) for each in self._aims]
+        there = all(
+            abs(start[each.sensor] - each.low) < _THERE * span
+            for each, span in zip(self._aims, spans, strict=True)
+        )
+        return bool(self._spec.setpoints or (self._aims and not (there and np.all(np.abs(self._off) < 1))))
 
     def __call__(self, observation: Observation, applied: Action | None) -> Action:
         felt = self._commands.off if applied is None else self._commands.of_action(applied)
@@ -86,30 +98,51 @@ class FirstTrial:
         least, most = np.transpose([sensor.bounds for sensor in self._spec.sensors])
         low, high = start + _ROOM * (least - start), start + _ROOM * (most - start)
         scales = np.minimum(np.minimum(most - start, start - least) * 4, most / 2 - least / 2)
-        for _, sensor, lowest, highest, _ in self._spec.setpoints:
+        for _, sensor, lowest, highest, _ in self._aims:
+            spanning = lowest < highest
             lowest, highest = min(lowest, start[sensor]), max(highest, start[sensor])
             low[sensor] = lowest - _ROOM_PAST_SETPOINTS * (lowest - least[sensor])
             high[sensor] = highest + _ROOM_PAST_SETPOINTS * (most[sensor] - highest)
-            scales[sensor] = highest - lowest
+            scales[sensor] = highest - lowest if spanning else max(highest - lowest, scales[sensor] / 2)
         self._start, self._scales = start, np.where(scales > 0, np.minimum(scales, 1e200), 1e200)
         self._low, self._high = (low - start) / self._scales, (high - start) / self._scales
 
     def _pulse(self, ahead: Floats) -> tuple[Floats, int]:
         rng, errors = self._rng, 0 * ahead
-        for (_, sensor, *_), value in zip(self._spec.setpoints, self._setpoints, strict=True):
+        for (_, sensor, *_), value in zip(self._aims, self._setpoints, strict=True):
             errors[sensor] = (value - self._start[sensor]) / self._scales[sensor] - ahead[sensor]
         lean = self._effects.push_for(errors) * min(3 * np.abs(errors).max(), 0.6)
         centre = np.clip(self._base, self._size / 2 - 1, 1 - self._size / 2)
         longest = min(2 + _PULSE_GROWTH * self._tick, _LONGEST_PULSE)
         self._origin, self._stride = self._place, rng.uniform(0.1, 0.5)
-        return centre + self._size * (rng.uniform(-1, 1, len(lean)) + lean), 1 + int(
-            longest * rng.random() ** 2
-        )
+        push = rng.uniform(-1, 1, len(lean)) + lean
+        return centre + self._size * push, 1 + int(longest * rng.random() ** 2)
 
     def _retreat(self, beyond: Floats) -> tuple[Floats, int]:
         command = np.clip(self._base - 1.5 * self._size * self._effects.push_for(beyond), -1, 1)
         # An actuator that has long been off did not bring the plant here. Only a push can show its effect.
-        idle = (np.abs(self._off) == 1) & (
-            np.abs([self._base, command] - self._off).max(axis=0) < self._size / 8
-        )
+        effort = np.abs([self._base, command] - self._off).max(axis=0)
+        idle = (np.abs(self._off) == 1) & (effort < _SIZES[0])
         return np.where(idle, self._off * (1 - self._size * self._rng.random(len(idle))), command), _RETREAT
+
+
+def aims_of(spec: Spec) -> tuple[Setpoint, ...]:
+    """The task's setpoints or else, as setpoints with no range, the values that its rules pay best for.
+
+    There are none for a black box, a task of mere survival, or one with a reading that goes round: such
+    plants fall or have to be swung, and gentleness would show nothing of them.
+    """
+    if spec.setpoints or not spec.judge or any(sensor.wraps for sensor in spec.sensors):
+        return spec.setpoints
+    low, high = np.transpose([np.clip((one.low, one.high), *one.bounds) for one in spec.sensors])
+    known = np.isfinite(high - low)
+    low, high = np.where(known, (low, high), 0)
+    points = np.random.default_rng(0).uniform(low, high, (_PROBES, len(low)))
+    rewards, ended = spec.judge(points, spec.command(0))
+    rewards = np.where(ended & (rewards <= 0), -np.inf, rewards)
+    best = points[rewards >= np.quantile(rewards, _BEST, method="higher")]
+    return tuple(
+        Setpoint(sensor.name, number, goal, goal, 0.0)
+        for number, (sensor, goal) in enumerate(zip(spec.sensors, best.mean(axis=0).tolist(), strict=True))
+        if sensor.limits and known[number] and best[:, number].std() < _TELLING * (high - low)[number]
+    )
