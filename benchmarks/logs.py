@@ -108,13 +108,13 @@ def weak_logs():
 
 
 def cost_of(command, folder):
-    """Seconds, and the peak of resident memory in MB."""
+    """Seconds on the wall and of CPU, and the peak of resident memory in MB."""
     began = perf_counter()
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     arguments = [sys.executable, "-m", "epochq", *command, "--out", tempfile.mkdtemp(dir=folder)]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, arguments, os.environ, file_actions=quiet), 0)
     assert status == 0
-    return perf_counter() - began, usage.ru_maxrss / 1024
+    return perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def a_million_rows(folder):
@@ -142,10 +142,10 @@ def main():
             pool.submit(a_million_rows, Path(name)).result()
         for file, what in (("plain.csv", "four sensors"), ("dated.csv", "with dates and decimal commas")):
             command = ["run", "cartpole", "--episodes=0", "--from", str(Path(name, file))]
-            taken, megabytes = min(cost_of(command, name) for _ in range(3))
+            taken, cpu, megabytes = min(cost_of(command, name) for _ in range(3))
             row(
                 f"A million rows, {what}",
-                f"{taken:.1f} s, {megabytes:.0f} MB",
+                f"{taken:.1f} s ({cpu:.1f} s of CPU), {megabytes:.0f} MB",
                 "< 5 s, 500 MB",
                 taken < 5 and megabytes < 500,
             )
