@@ -140,15 +140,16 @@ def main():
         # A child starts with its parent's peak of memory, so the files are written by another.
         with ProcessPoolExecutor(1) as pool:
             pool.submit(a_million_rows, Path(name)).result()
-        for file, what in (("plain.csv", "four sensors"), ("dated.csv", "with dates and decimal commas")):
-            command = ["run", "cartpole", "--episodes=0", "--from", str(Path(name, file))]
-            taken, cpu, megabytes = min(cost_of(command, name) for _ in range(3))
-            row(
-                f"A million rows, {what}",
-                f"{taken:.1f} s ({cpu:.1f} s of CPU), {megabytes:.0f} MB",
-                "< 5 s, 500 MB",
-                taken < 5 and megabytes < 500,
+        for what, logs in (
+            ("A million rows, four sensors", ["--from", f"{name}/plain.csv"]),
+            ("A million rows, with dates and decimal commas", ["--from", f"{name}/dated.csv"]),
+            ("The same command with no log", []),
+        ):
+            taken, cpu, megabytes = min(
+                cost_of(["run", "cartpole", "--episodes=0", *logs], name) for _ in range(3)
             )
+            target = ("< 5 s, 500 MB", taken < 5 and megabytes < 500) if logs else ()
+            row(what, f"{taken:.1f} s ({cpu:.1f} s of CPU), {megabytes:.0f} MB", *target)
     if folder := os.environ.get("PENDULUM_LOGS"):
         real_logs(Path(folder))
     simulated_logs()
