@@ -156,7 +156,7 @@ def main():
         "to 22 °C. The true readings are watched until the run ends, or for two episodes. **False alarms:** "
         f"one seed. {TRAINING} episodes of learning and then {SOUND_EPISODES} frozen ones, which take turns: "
         "as learned; a load step of 15% of the actuators' range; a payload that costs 40% of the gain; a "
-        "dead band of 10%; and sensors with 100 counts between their limits.",
+        "dead band of 10%; sensors with 100 counts between their limits; and noise of 0.3% of that span.",
     )
     for name in arguments.names:
         PARTS[name](arguments.seeds)

@@ -18,6 +18,7 @@ class Hardship:
     """A payload leaves this much of each command's effect. It and the load come halfway through."""
     dead_band: float = 0.0
     count: float = 0.0
+    noise: float = 0.0
 
 
 HARDSHIPS = {
@@ -26,6 +27,7 @@ HARDSHIPS = {
     "payload": Hardship(load=0.05, gain=0.6),
     "dead band": Hardship(dead_band=0.1),
     "coarse": Hardship(count=0.01),
+    "noisy": Hardship(noise=0.003),
 }
 
 
@@ -71,7 +73,7 @@ class Bench:
         self._hardship = self._hardships[(self._episode - 1) % len(self._hardships)]
 
     def advance(self, values, dt):
-        load, gain, dead_band, _ = vars(self._hardship).values()
+        load, gain, dead_band, *_ = vars(self._hardship).values()
         if 2 * self._step < self.spec.max_steps:
             load, gain = 0.0, 1.0
         efforts = [
@@ -87,10 +89,11 @@ class Bench:
             self._tell_a_lie(readings, failure)
         if self._glitches and self._rng.random() < self._glitches:
             readings[0] = 85.0
-        if count := self._hardship.count:
-            for index, (low, high) in enumerate(self._limits):
-                if math.isfinite(step := count * (high - low)):
-                    readings[index] = step * round(readings[index] / step)
+        count, noise = self._hardship.count, self._hardship.noise
+        for index, (low, high) in enumerate(self._limits if count or noise else ()):
+            if math.isfinite(span := high - low):
+                value = readings[index] + span * noise * self._rng.standard_normal()
+                readings[index] = span * count * round(value / span / count) if count else value
         return readings
 
     def _tell_a_lie(self, readings, failure):

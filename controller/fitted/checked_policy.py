@@ -47,7 +47,9 @@ class CheckedPolicy(Policy):
     def believed(self, ticks: Ticks) -> Ticks:
         """Of the episode that has just ended: none if a sensor lied, and not its last ones if in doubt."""
         evidence = self._parity.evidence
-        doubted = np.maximum(evidence["doubt"], evidence["repeats"])[evidence["doubt"] > 0].max(initial=0)
+        doubted = np.maximum(np.abs(evidence["doubt"]), evidence["repeats"])[evidence["doubt"] != 0].max(
+            initial=0
+        )
         return ticks[: 0 if self._lying else max(len(ticks) - int(doubted), 0)]
 
     def _complaint(self, channel: int) -> str:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from epochq.controller.fitted.lost_noise import NOISE, noise_is_lost, note_noise
 from epochq.controller.fitted.model import Model, advance, hold, remember
 from epochq.controller.fitted.signals import Flags, short_way
 from epochq.controller.jit import inline, lean
@@ -31,12 +32,7 @@ SOUND = -1
 _ANSWER = 0.25  # the share of its predicted change by which a reading shows that it answers
 _LEAST_DOUBT, _WAY_TO_LIMIT = 4.0, 0.2  # in ticks, and as a share of the ticks that full power would take
 _NEARING_LIMIT = 0.6  # the share of the push that would hold the plant at a limit
-_NOISY, _LEAST_NOISY = (
-    0.4,
-    0.1,
-)  # shares of ticks that zigzag; for white noise it is 2/3, or less if it is coarse
-_NOISE_MEMORY, _OWN_ZIGZAGS = 60.0, 4  # ticks; and the zigzags that a rig must show itself
-_RAREST_REPEAT, _NO_CHANCE = 0.02, 1e-12
+COUNTS_UNSEEN = 6  # that a sound reading may seem to miss
 
 THRESHOLDS = np.dtype(
     [
@@ -66,19 +62,15 @@ EVIDENCE = np.dtype(
         ("load", "f8"),  # the residual's slow mean
         ("load_before", "f8"),  # that, when the reading last moved
         ("room", "f8"),  # to a limit, from the nearest that the reading has lately been
-        ("doubt", "f8"),  # in ticks
-        ("error", "f8"),  # the latest residual, unfiltered
-        ("count", "f8"),  # the least move so far
+        ("doubt", "f8"),  # in ticks, with the sign of the residual
+        ("count", "f8"),  # the least move in this episode, or 0 before the first
         ("repeats", "f8"),  # in a row
-        ("repeating", "f8"),  # the recent share of ticks that repeated
-        ("zigzagging", "f8"),  # and of those on which the error turned back
-        ("zigzags", "f8"),
     ]
 )
 
 
 class Parity(NamedTuple):
-    """All that the check writes, with an entry of `evidence` for each channel."""
+    """All that the check writes, with an entry of `evidence` and of `noises` for each channel."""
 
     state: Floats
     """The model's, made of the readings' own differences. Its entry 0 is 0 until the first tick."""
@@ -89,12 +81,13 @@ class Parity(NamedTuple):
     unseen: Floats
     """The motion that the model's errors add up to, since a reading last moved."""
     evidence: NDArray[Any]
+    noises: NDArray[Any]
 
     @classmethod
     def of(cls, model: Model) -> "Parity":
         channels = len(model.values)
-        states = 0 * model.states(np.zeros((5, channels)), np.zeros(model.layout.actuators))
-        return cls(states[0], states[1], states[2], states[3], states[4], np.zeros(channels, EVIDENCE))
+        rows = 0 * model.states(np.zeros((5, channels)), np.zeros(model.layout.actuators))
+        return cls._make([*rows, np.zeros(channels, EVIDENCE), np.zeros(channels, NOISE)])
 
 
 @lean
@@ -112,45 +105,49 @@ def check(
     for channel in range(len(measured)):
         all_still = min(all_still, parity.evidence[channel].repeats)
     for channel in range(len(measured)):
-        most, evidence, last = thresholds[channel], parity.evidence[channel], model.first[channel + 1] - 1
-        value, push = measured[channel], parity.predicted[last]
+        most, evidence, value = thresholds[channel], parity.evidence[channel], measured[channel]
+        first, last = model.first[channel], model.first[channel + 1] - 1
+        push, way = parity.predicted[last], math.copysign(1.0, evidence.residual)
+        still = evidence.repeats > (0 if all_still else most.pause)
+        stuck = still and _held(most, evidence, value, push_to_limit)
+        astray = _astray(most, evidence, value, push, parity.read[last], last + 1 - first)
         at_a_stop = value <= most.stops[0] if push < 0 else value >= most.stops[1]
-        stuck = evidence.repeats > (0 if all_still else most.pause) and _held(most, evidence, push_to_limit)
-        if (stuck or _astray(most, evidence, value, push, parity.read[last])) and not at_a_stop:
-            evidence.doubt += 1
-        else:
-            evidence.doubt //= 2
-        within_a_count = evidence.repeats and abs(parity.unseen[model.first[channel]]) < most.unseen
-        overdue = evidence.doubt > max(_LEAST_DOUBT, _WAY_TO_LIMIT * ticks_to_limit) and not within_a_count
-        if overdue or all_still > most.balance or _noise_has_gone(most, evidence, value):
+        doubt = max(way * evidence.doubt, 0.0)  # noise errs both ways, and a lie keeps to one
+        doubt = doubt + 1 if (stuck or astray) and not at_a_stop else doubt // 2
+        evidence.doubt = way * doubt
+
+        hidden = max(most.unseen, COUNTS_UNSEEN * evidence.count)
+        shows = not evidence.repeats or abs(parity.unseen[first]) > hidden
+        overdue = shows and doubt > max(_LEAST_DOUBT, _WAY_TO_LIMIT * ticks_to_limit)
+        if overdue or all_still > most.balance or _too_quiet(most, evidence, parity.noises[channel], value):
             return channel
     return SOUND
 
 
 @inline
-def _held(most: Any, evidence: Any, push_to_limit: float) -> bool:
+def _held(most: Any, evidence: Any, value: float, push_to_limit: float) -> bool:
     """Whether a reading stands still under a hard push, or under a lasting one that leads to a limit."""
     hard = _beyond(evidence.residual, evidence.load_before) > most.still
     lasting = _beyond(evidence.load, evidence.load_before) / most.full_push
-    return bool(hard or lasting > max(push_to_limit, most.least_push))
+    return bool(hard or (value != 0 and lasting > max(push_to_limit, most.least_push)))
 
 
 @inline
-def _astray(most: Any, evidence: Any, value: float, push: float, read: float) -> bool:
+def _astray(most: Any, evidence: Any, value: float, push: float, read: float, order: int) -> bool:
     """Whether a reading does not follow a hard push. Beyond the samples, a slow error is the model's."""
     forgiven = 0.0 if most.familiar[0] <= value <= most.familiar[1] else evidence.load
+    rounding = evidence.count * most.smoothing**order
     unanswered = abs(push) > most.moving / 2 and read / push < _ANSWER
-    return bool(unanswered and _beyond(evidence.residual, forgiven) > most.moving)
+    return bool(unanswered and _beyond(evidence.residual, forgiven) > max(most.moving, 2 * rounding))
 
 
 @inline
-def _noise_has_gone(most: Any, evidence: Any, value: float) -> bool:
-    if evidence.repeats <= most.longest_run or not value:  # many sensors read exactly 0 at a standstill
-        return False
-    noisy = evidence.zigzagging > max(_NOISY * (1 - evidence.repeating) ** 3, _LEAST_NOISY)
-    by_chance = max(evidence.repeating, _RAREST_REPEAT) ** evidence.repeats > _NO_CHANCE
+def _too_quiet(most: Any, evidence: Any, noise: Any, value: float) -> bool:
+    free = value != 0 and most.stops[0] < value < most.stops[1]  # many sensors read exactly 0 at a standstill
     return bool(
-        noisy and evidence.zigzags >= _OWN_ZIGZAGS and not by_chance and most.stops[0] < value < most.stops[1]
+        free
+        and evidence.repeats > most.longest_run
+        and noise_is_lost(noise, evidence.repeats, not most.reach)
     )
 
 
@@ -170,7 +167,7 @@ def _start(model: Model, parity: Parity, measured: Floats, off: Floats) -> None:
         evidence, parity.state[model.first[channel]] = parity.evidence[channel], measured[channel]
         evidence.residual = evidence.load = evidence.load_before = evidence.doubt = evidence.repeats = 0.0
         # The samples may be a simulation's, so a sensor has to show its noise and its counts again.
-        evidence.room, evidence.count, evidence.zigzags = math.inf, math.inf, 0.0
+        evidence.room, evidence.count, parity.noises[channel].zigzags = math.inf, 0.0, 0.0
 
 
 @inline
@@ -198,7 +195,15 @@ def _compare(
             evidence.repeats *= not move
             continue
         if trusted:
-            _note_noise(most, evidence, move, predicted - read, last + 1 - first[channel])
+            _note_move(
+                most,
+                evidence,
+                parity.noises[channel],
+                move,
+                read,
+                predicted - read,
+                last + 1 - first[channel],
+            )
         unseen = predicted - read
         for index in range(last, first[channel] - 1, -1):
             unseen = parity.unseen[index] = 0.0 if move else parity.unseen[index] + unseen
@@ -228,23 +233,15 @@ def _nearest_limit(
 
 
 @inline
-def _note_noise(most: Any, evidence: Any, move: float, error: float, order: int) -> None:
-    """Noise makes the model's one-tick `error` zigzag, by more than the counts of a sensor could.
-
-    A run of repeats enters the shares only once it has ended.
-    """
+def _note_move(
+    most: Any, evidence: Any, noise: Any, move: float, read: float, error: float, order: int
+) -> None:
     if move:
-        evidence.count = min(evidence.count, max(abs(move), most.finest_count))
-        zigzag = (
-            error * evidence.error < 0 and abs(error - evidence.error) > (2**order + 0.5) * evidence.count
-        )
-        kept = (1 - 1 / _NOISE_MEMORY) ** evidence.repeats
-        evidence.repeating = _toward(1 - kept * (1 - evidence.repeating), 0.0, 1 / _NOISE_MEMORY)
-        evidence.zigzagging = _toward(kept * evidence.zigzagging, zigzag, 1 / _NOISE_MEMORY)
-        evidence.zigzags += zigzag
+        evidence.count = min(evidence.count or math.inf, max(abs(move), most.finest_count))
+        note_noise(noise, read, error, evidence.repeats, (2**order + 0.5) * evidence.count)
     else:
         evidence.repeats += 1
-    evidence.error = error
+    noise.read, noise.error = read, error
 
 
 @inline

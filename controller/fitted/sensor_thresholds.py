@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochq.controller.fitted.experience import OPEN, Experience
-from epochq.controller.fitted.sensor_check import EVIDENCE, THRESHOLDS, Parity, replay
+from epochq.controller.fitted.sensor_check import COUNTS_UNSEEN, EVIDENCE, THRESHOLDS, Parity, replay
 from epochq.controller.plant import Floats
 
-_LOAD, _FRICTION = 0.65, 0.5  # shares of full power that a sound rig may lose to each
+_ONE_WAY, _TWO_WAY = (0.65, 0.5), (0.9, 0.75)
+"""Shares of full power that a sound rig may lose, with a reading that moves and with one that is still. A
+motor that drives both ways has friction as well as loads."""
 _LEAST_PUSH, _COUNTS_PUSHED = 0.08, 12  # what must move a reading in the end: a share of it, and counts more
 _QUIET = 0.15  # the share of it to which the samples' residuals are smoothed
 _SMOOTHINGS = np.array([1, 2, 3, 5, 8, 12, 20, 32])  # in ticks
 _LOAD_TICKS = 12  # for each tick of smoothing
 _MARGIN, _RUN_MARGIN = 4.0, 2.5  # over the samples' worst residual, and over their longest run of repeats
-_UNSEEN, _COUNTS_UNSEEN = 0.05, 6  # the motion that a sound reading may seem to miss: in spans, and in counts
+_UNSEEN = 0.05  # the motion that a sound reading may seem to miss, in spans
 _LEAST_ROOM, _FINEST_COUNT = 0.15, 1e-6  # in spans
 _FEWEST_SAMPLES, _LONG_EPISODE, _LONGEST_PAUSE = 50, 300, 20  # ticks
 _E_FOLDS = 10  # by which a fall must have shown
@@ -31,7 +33,11 @@ def thresholds_for(known: Experience, parity: Parity) -> NDArray[Any]:
     model, step, spans, seen = known.controller.model, known.step, known.spans, known.seen
     most = np.zeros(len(spans), THRESHOLDS)
     most["jump"] = np.maximum(known.controller.estimator.jumps, _UNSEEN * spans)
-    most["speed"], most["reach"], most["stops"] = step.speed, step.reach, _stops(known)
+    # To a model, dry friction looks like a spring. So only a one-way drive, such as a heater or a pump, is
+    # trusted to move its plant by a faint push.
+    one_way = np.all(np.abs(known.controller.commands.off) >= 1)
+    reach, (lost_moving, lost_still) = step.reach * one_way, _ONE_WAY if one_way else _TWO_WAY
+    most["speed"], most["reach"], most["stops"] = step.speed, reach, _stops(known)
     most["least_room"], most["finest_count"] = _LEAST_ROOM * spans, _FINEST_COUNT * spans
     most["limits"] = np.where(step.ways, known.limits, OPEN)
     most["familiar"] = np.where(step.ways, seen + np.outer(np.ptp(seen, axis=1), [-0.1, 0.1]), OPEN)
@@ -43,10 +49,10 @@ def thresholds_for(known: Experience, parity: Parity) -> NDArray[Any]:
     sound = _smooth(known, most, parity)
     worst = _MARGIN * np.abs(sound["residual"]).max(axis=0)
     counts = np.where(known.moves > most["finest_count"], known.moves, math.inf).min(axis=0)
-    most["still"] = np.maximum(_FRICTION * np.maximum(step.push, usual_move / 5), worst)
-    most["unseen"] = np.maximum(_UNSEEN * spans, _COUNTS_UNSEEN * counts)
-    most["least_push"] = _LEAST_PUSH + _COUNTS_PUSHED * (counts / step.reach).min(
-        initial=math.inf, where=step.reach > 0
+    most["still"] = np.maximum(lost_still * np.maximum(step.push, usual_move / 5), worst)
+    most["unseen"] = np.maximum(_UNSEEN * spans, COUNTS_UNSEEN * counts)
+    most["least_push"] = _LEAST_PUSH + _COUNTS_PUSHED * (counts / reach).min(
+        initial=math.inf, where=reach > 0
     )
     most["longest_run"] = _RUN_MARGIN * sound["repeats"].max(axis=0)
     # Far from its samples, the model of a plant that falls or swings round can be wrong in any way.
@@ -54,7 +60,7 @@ def thresholds_for(known: Experience, parity: Parity) -> NDArray[Any]:
         most["pause"] = np.minimum(most["longest_run"], _LONGEST_PAUSE)
         most["still"] = most["still"] if len(known.values) >= _LONG_EPISODE else math.inf
     elif len(known.values) >= _FEWEST_SAMPLES:
-        most["moving"] = np.maximum(_LOAD * most["full_push"], worst)
+        most["moving"] = np.maximum(lost_moving * most["full_push"], worst)
     # Friction may hold a plant that would fall. A long episode of balancing shows whether it does.
     balanced = known.samples["step"].max() >= min(known.spec.max_steps, _LONG_EPISODE)
     if step.falls and balanced and (all_still := sound["repeats"].min(axis=1).max()) < _LONGEST_PAUSE:

@@ -26,6 +26,7 @@ _ERROR_WEIGHT, _ERROR_KEPT = (
 _WIDENING = 1.1  # of the region that the samples cover
 _FEWEST_AHEAD, _MOST_AHEAD, _AHEAD_S, _DELAYS_AHEAD = 50, 200, 0.5, 3  # in ticks, seconds and dead times
 _FORECAST_AGE = 20  # the ticks for which one forecast is compared with what happens
+_PROBATION_WAIT = 400  # ticks: each failed try shakes a plant that a poor fallback is slow to calm
 _FIRST_WAIT, _FORGIVING = 25, 2000  # ticks: to wait after a hand-back, and to drive for a wait to be halved
 
 
@@ -74,17 +75,19 @@ class DecisionModule:
         ticks = max(_FEWEST_AHEAD, _AHEAD_S * known.spec.rate_hz) + _DELAYS_AHEAD * lateness
         self._ahead = ahead = LookAhead.of(controller, memory, int(min(ticks, _MOST_AHEAD)))
         _keep_within_limits(known, ahead)
+        self._first_wait = _FIRST_WAIT
         if (
             known.step.falls
             and controller.regulator.reach == math.inf
             and not (proven or known.spec.setpoints)
         ):
             _keep_to_the_samples(known, ahead)
+            self._first_wait = _PROBATION_WAIT
         self._stays_safe = functools.partial(bind(stays_safe, controller, ahead, 0), controller, ahead)
         self._driven = self._age = self._wait = self._next_wait = 0
 
     def reset(self) -> None:
-        self._wait, self._next_wait = 0, _FIRST_WAIT
+        self._wait, self._next_wait = 0, self._first_wait
         self._step_down()
 
     def forget_forecast(self) -> None:

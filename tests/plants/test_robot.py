@@ -179,6 +179,26 @@ async def test_without_a_new_sample_the_last_command_is_repeated(url):
 
 
 @in_event_loop
+async def test_one_impossible_reading_does_not_end_the_episode(url):
+    async with Stand(url) as stand:
+        run = make_run(url, steps=10**6)
+        task = await moving(run, stand, 1)
+        judged, sample = [], run.plant._wiring.readings
+
+        def with_one_glitch(frame):
+            judged.append(frame)
+            clock, level, echo = sample(frame)
+            return [clock, 85.0 if len(judged) == 3 else level, echo]
+
+        run.plant._wiring.readings = with_one_glitch
+        await until(lambda: len(judged) > 10)
+        assert not run.episodes and run.plant.health["impossible_readings"] == 1
+        stand.level = 2.0
+        await task
+    assert run.episodes[0].outcome == "terminated"
+
+
+@in_event_loop
 async def test_once_a_command_is_lost_each_is_sent_twice_and_obeyed_once(url):
     async with Stand(url) as stand:
         run, seen, obey = make_run(url, rate_hz=10, steps=5), [], stand.device._answer

@@ -69,7 +69,9 @@ def test_hardship_raises_no_alarm(plant, settings, tmp_path):
     assert not Bench(plant, episodes=3, settings=settings, out=tmp_path).run().alarm
     hardships = list(HARDSHIPS.values())
     assert (
-        not Bench(plant, hardships, episodes=5, settings=settings, start_from=tmp_path, frozen=True)
+        not Bench(
+            plant, hardships, episodes=len(hardships), settings=settings, start_from=tmp_path, frozen=True
+        )
         .run()
         .alarm
     )
@@ -79,3 +81,10 @@ def test_false_readings_of_85_degrees_end_no_episode(heater):
     result = Bench(HEATER, glitches=0.02, episodes=12, start_from=heater).run().result
     assert [episode.steps for episode in result.episodes] == [60] * 12
     assert result.health["impossible_readings"] > 5 and result.episodes[-1].reward > 35
+
+
+def test_a_sensor_that_is_coarser_than_the_simulations_raises_no_alarm(tmp_path):
+    joint = ROOT / "benchmarks/rigs/flexible-joint.toml"
+    epochq.train(joint, 3, 100, out=tmp_path)
+    rough = [HARDSHIPS["coarse"], HARDSHIPS["noisy"]]
+    assert not Bench(joint, rough, episodes=6, seed=100, start_from=tmp_path, frozen=True).run().alarm

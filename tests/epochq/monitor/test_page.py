@@ -1,5 +1,6 @@
 """What the page says in awkward states, and on a phone."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
@@ -59,6 +60,16 @@ def test_a_run_that_went_silent_for_good_can_be_dismissed(tell, page):
     expect(page.locator("#name")).to_have_text("gone")
     page.click("#forget")
     expect(page.locator("#empty")).to_be_visible()
+
+
+def test_it_shows_who_drives(tell, served, page):
+    tell("guarded", sensors=[{"name": "x"}])
+    expect(page.locator("#name")).to_have_text("guarded")
+    for fallback, driver in ((True, r"\)\s*the fallback"), (False, "the learned policy")):
+        sample = status(episode=1, step=2, action=0, readings={"x": 0.25}, fallback=fallback)
+        served[1].publish("epochq/guarded/sample", sample)
+        expect(page.locator("#sensors")).to_contain_text(re.compile(driver))
+    served[1].publish("epochq/guarded/sample", b"")
 
 
 def test_a_phone_keeps_stop_and_every_warning_in_view(tell, page):
