@@ -43,7 +43,7 @@ class Estimator(NamedTuple):
 
 
 def design_estimator(
-    found: Identified, a: Floats, largest_moves: Floats, beta: float, distrust: float
+    found: Identified, a: Floats, largest_moves: Floats, beta: float, distrust: float | Floats
 ) -> Estimator:
     """`a` is the linearised model, `beta` the miss's step size, and `distrust` inflates the process noise."""
     model, layout = found.model, found.model.layout

@@ -63,13 +63,15 @@ class GentleTrial:
         self._setpoints = setpoints
 
     def suits(self, start: Observation) -> bool:
-        """Not if the plant starts at its one goal with actuators that push both ways: then it is to fall."""
-        spans = [np.ptp(self._spec.sensors[each.sensor].bounds) for each in self._aims]
-        there = all(
-            abs(start[each.sensor] - each.low) < _THERE * span
-            for each, span in zip(self._aims, spans, strict=True)
+        """Not if no action lets the plant rest, or if it starts at its goal and can be pushed both ways."""
+        if self._spec.setpoints:
+            return True
+        restless = not self._commands.smooth and all(map(any, self._spec.action_values))
+        away = (
+            abs(start[each.sensor] - each.low) > _THERE * np.ptp(self._spec.sensors[each.sensor].bounds)
+            for each in self._aims
         )
-        return bool(self._spec.setpoints or (self._aims and not (there and np.all(np.abs(self._off) < 1))))
+        return bool(self._aims and not restless and (any(away) or np.any(np.abs(self._off) == 1)))
 
     def __call__(self, observation: Observation, applied: Action | None) -> Action:
         felt = self._commands.off if applied is None else self._commands.of_action(applied)

@@ -1,6 +1,7 @@
 """Tunes a tracker and its estimator, by rehearsing steps of the setpoints and of a load."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,9 +26,10 @@ _CAUTION = 0.5
 _UNSEEN_MOVES = 3.0  # a load or a large step may move the plant this much faster than the first trial did
 _NO_TRAVEL, _EXCESS = 3e-4, 8.0
 _FAILURE, _MARGIN = 5.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
-_CALMER = (2.0, 4.0, 10.0)  # how much slower the estimator may be while all is quiet
+_SMOOTHING = 1.4  # ticks
+_CALMER = (2.0, 5.0, 15.0)  # how much slower the estimator may be while all is quiet
 _RIPPLE, _SWINGS_TO_TRIM = 6.0, 4.0  # in median errors, and in changes of the command from end to end
-_TRIALS, _WORTHWHILE = 90, 0.002
+_TRIALS, _WORTHWHILE = 110, 0.002
 
 
 class Knobs(NamedTuple):
@@ -45,7 +47,16 @@ class Knobs(NamedTuple):
 _LEAST = Knobs(1e-7, 0.25, 0.05, 0.01, 0.01, 0.03, 0.002)
 _USUAL = Knobs(1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 0.05)
 _MOST = Knobs(1e4, 300.0, 300.0, 2.0, 2.0, 1000.0, 0.6)
-_FACTORS = Knobs(10.0, 3.0, 4.0, 4.0, 4.0, 4.0, 3.0)
+_MOVES: list[dict[str, float]] = [
+    {"distrust": 4},
+    {"damping": 3},
+    {"effort": 10},
+    {"beta": 3},
+    {"effort": 10, "distrust": 4},  # these trade one source of travel for another
+    {"cap": 4},
+    {"calm": 4},
+    {"knee": 4},
+]
 _STARTS = [_USUAL._replace(effort=effort, cap=cap) for effort in (1e-3, 0.1, 10.0) for cap in (2.0, 0.1)]
 
 
@@ -68,6 +79,9 @@ class Tuner:
         self._schedule = schedule = Schedule(series, found)
         self._tracker, self._outcome = functools.cache(schedule.tracker), functools.cache(self._tried)
         self._a, b = found.model.linearised(schedule.centre.slopes)
+        # However exact the model, a load will come, so the estimator starts from averaging a tick or two.
+        smoothing = found.sensor_noise / (found.process_noise + found.doubt)
+        self._doubt = np.maximum(smoothing / _SMOOTHING ** np.diff(found.model.first), 1)
         self.idle = Controller.idle(series, found.model, schedule.centre.rest)
         rng = np.random.default_rng(0)
         self._script = self._scripted(rng, self._ticks_to_cross(b))
@@ -133,7 +147,7 @@ class Tuner:
     def _estimator(self, knobs: Knobs) -> Estimator:
         beta = knobs.beta if self._beta is None else self._beta
         moves = _UNSEEN_MOVES * self._series.largest_moves
-        return design_estimator(self._found, self._a, moves, beta, knobs.distrust)
+        return design_estimator(self._found, self._a, moves, beta, knobs.distrust * self._doubt)
 
     def _tried(self, knobs: Knobs) -> Outcome:
         try:
@@ -187,16 +201,14 @@ class Tuner:
 
 
 def _pattern_search(cost: Callable[[Knobs], float], fixed: set[str]) -> Knobs:
-    """Multiply or divide one knob at a time for as long as that helps, and then take smaller steps."""
+    """Follow one move at a time, either way, for as long as that helps, and then take smaller steps."""
     best, tried = min(_STARTS, key=cost), set(_STARTS)
-    for power in (1, 1, 0.5, 0.5, 0.25):
-        for name, factor, least, most in zip(Knobs._fields, _FACTORS, _LEAST, _MOST, strict=True):
-            for step in (factor**-power, factor**power) * (name not in fixed):
-                while len(tried) < _TRIALS:
-                    tried.add(
-                        trial := best._replace(**{name: min(max(getattr(best, name) * step, least), most)})
-                    )
-                    if not cost(trial) < cost(best) - _WORTHWHILE:
-                        break
-                    best = trial
+    moves = [move for move in _MOVES if fixed.isdisjoint(move)]
+    for size, move, way in itertools.product((1, 1, 0.5, 0.5, 0.25), moves, (-1, 1)):
+        factors = np.array([move.get(name, 1.0) for name in Knobs._fields]) ** (way * size)
+        while len(tried) < _TRIALS:
+            tried.add(trial := Knobs(*np.clip(best * factors, _LEAST, _MOST).tolist()))
+            if not cost(trial) < cost(best) - _WORTHWHILE:
+                break
+            best = trial
     return best
