@@ -10,6 +10,7 @@ from statistics import median
 import epochq
 from benchmarks.report import row, section
 from benchmarks.tracking.best_pid import best_pid
+from benchmarks.tracking.foresight import foresight
 from benchmarks.tracking.steps import Rig, run_steps
 
 RATIOS = {"servo": 1.0, "tank": 1.0, "heater": 1.0, "arm": 0.5, "quadruple-tank": 0.5, "two-zones": 0.5}
@@ -26,7 +27,11 @@ tick, as a share of its range.
 The PID is the best that differential evolution finds on the true plant, on that very test and its noise,
 with no more travel than the policy. It has two filters, setpoint weights and anti-windup, and two loops get
 two. Figures are medians of {seeds} seeds, with the worst in brackets. The rigs are in
-[benchmarks/tracking](../benchmarks/tracking)."""
+[benchmarks/tracking](../benchmarks/tracking). The PID's search can miss the best by 2.5%, or 7% with two loops, so
+a ratio that near to 1 is a tie.
+
+Where the target is a half, *foresight* shows what the rig allows: commands planned on its exact equations, with
+no noise, and with the load known from the moment that it comes. It is the best plan found, and no proof."""
 
 
 def attempt(rig, seed, episodes=4, settings=None):
@@ -62,6 +67,13 @@ def report(rig, attempts):
         ),
     ):
         row(f"{rig.name}: {measure}", result, target, met)
+    if most_ratio < 1:
+        error, travel = foresight(rig)
+        ratio = error / run_steps(rig, best_pid(rig, travel))[1].error
+        row(
+            f"{rig.name}: error with foresight / the PID's",
+            f"{ratio:.2f}: {error:.2%}, at a travel of {travel:.2%}",
+        )
 
 
 def main():

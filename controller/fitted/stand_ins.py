@@ -26,6 +26,8 @@ class Script(NamedTuple):
     """Added to each command."""
     starts: Floats | None = None
     """The channels' values, if not those that the plant has started from."""
+    unrest: float = 1.0
+    """The share of the fit's process noise that is taken to be real, and not the model's own error."""
 
     @classmethod
     def steady(cls, episodes: int, ticks: int, actuators: int) -> "Script":
@@ -86,7 +88,7 @@ class StandIns:
                 start,
                 np.exp(caution * _GAIN_SPREAD * bool(number) * rng.normal(size=model.layout.actuators)),
                 caution * (_MOST_LATENESS + _DELAY_SPREAD * model.drive.mean_delay) * number / count,
-                found.process_noise * rng.normal(size=(ticks, len(low))),
+                script.unrest * found.process_noise * rng.normal(size=(ticks, len(low))),
                 found.sensor_noise * rng.normal(size=(ticks, len(low))),
                 script.setpoints[number],
                 script.loads[number],

@@ -22,11 +22,12 @@ from epochq.controller.setpoints import draw, ticks_per_setpoint
 _EPISODES, _STEPS = 6, 3
 _FEWEST_TICKS, _USUAL_TICKS, _MOST_TICKS = 40, 250, 2000  # for each step
 _LOAD = 0.3  # in commands, whose range is 2
-_CAUTION = 0.5
+_CAUTION, _UNREST = 0.5, 0.4
 _UNSEEN_MOVES = 3.0  # a load or a large step may move the plant this much faster than the first trial did
 _NO_TRAVEL, _EXCESS = 3e-4, 8.0
 _FAILURE, _MARGIN = 5.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
 _SMOOTHING = 1.4  # ticks
+_OFFSET_PRICE, _NO_OFFSET = 0.06, 2e-4
 _CALMER = (2.0, 5.0, 15.0)  # how much slower the estimator may be while all is quiet
 _RIPPLE, _SWINGS_TO_TRIM = 6.0, 4.0  # in median errors, and in changes of the command from end to end
 _TRIALS, _WORTHWHILE = 110, 0.002
@@ -63,6 +64,8 @@ _STARTS = [_USUAL._replace(effort=effort, cap=cap) for effort in (1e-3, 0.1, 10.
 class Outcome(NamedTuple):
     error: float
     """The mean absolute error, as a share of the setpoints' ranges."""
+    offset: float
+    """The same some time after a load has come, as a geometric mean of the episodes."""
     travel: float
     """The mean change of a command in a tick, as a share of its range."""
     failures: float
@@ -100,7 +103,8 @@ class Tuner:
         def cost(outcome: Outcome) -> float:
             travel = math.log(outcome.travel + _NO_TRAVEL)
             excess = max(travel - math.log(most_travel + _NO_TRAVEL), 0)
-            return math.log(outcome.error + 1e-9) + price * travel + _EXCESS * excess**2 + outcome.risk
+            error = math.log(outcome.error + 1e-9) + _OFFSET_PRICE * math.log(outcome.offset)
+            return error + price * travel + _EXCESS * excess**2 + outcome.risk
 
         fixed = {"calm"} if len(self._series.sensors) == len(self._schedule.channels) else set()
         fixed |= set() if self._beta is None else {"beta"}
@@ -108,9 +112,7 @@ class Tuner:
         alert = self._controller(knobs)
         options = [(alert, self._outcome(knobs))]
         for calmer in _CALMER:
-            quiet = self._estimator(
-                knobs._replace(distrust=knobs.distrust / calmer, beta=knobs.beta / calmer)
-            )
+            quiet = self._estimator(knobs._replace(distrust=knobs.distrust / calmer))
             trial = alert._replace(estimator=alert.estimator._replace(quiet_gain=quiet.gain))
             options.append((trial, self.rehearsed(trial)))
         controller, outcome = min(options, key=lambda option: cost(option[1]))
@@ -131,8 +133,11 @@ class Tuner:
         errors = np.abs(series.channels.shortest(values - wanted)[:, :, schedule.channels])
         moves, count = np.abs(np.diff(commands, axis=1)).mean(axis=2) / 2, max(played.sum(), 1)
         failures = 1 - played[:, -1].mean()
+        shares = (errors * schedule.importances).mean(axis=2)
+        late = np.where(played, shares, 1)[:, -len(ticks) // (4 * _STEPS) :].mean(axis=1)
         return Outcome(
-            error=float(np.sum(played * (errors * schedule.importances).mean(axis=2)) / count),
+            error=float(np.sum(played * shares) / count),
+            offset=float(np.exp(np.log(late + _NO_OFFSET).mean())),
             travel=float(np.sum(played[:, 1:] * moves) / count),
             failures=failures,
             risk=_FAILURE * (failures + 1 - played.mean()) + self._daring(values, played),
@@ -153,7 +158,7 @@ class Tuner:
         try:
             return self.rehearsed(self._controller(knobs))
         except np.linalg.LinAlgError:  # a mode that no actuator reaches ran away
-            return Outcome(1.0, 1.0, 1.0, math.inf, self._schedule.spans)
+            return Outcome(1.0, 1.0, 1.0, 1.0, math.inf, self._schedule.spans)
 
     def _ended(self, values: Floats) -> Flags:
         spec, rows = self._series.spec, values.reshape(-1, values.shape[2])
@@ -197,7 +202,7 @@ class Tuner:
         loads[:, -(ticks // 2) :] = _LOAD * (-1) ** np.arange(_EPISODES)[:, None, None]
         # A start may rest on a stop, which no model knows of, so half of them are well clear.
         starts = [self._series.starts()[-1], self._schedule.centre.rest[self._found.model.values]]
-        return Script(setpoints, loads, np.repeat(starts, _EPISODES // 2, axis=0))
+        return Script(setpoints, loads, np.repeat(starts, _EPISODES // 2, axis=0), _UNREST)
 
 
 def _pattern_search(cost: Callable[[Knobs], float], fixed: set[str]) -> Knobs:
