@@ -27,11 +27,11 @@ tick, as a share of its range.
 The PID is the best that differential evolution finds on the true plant, on that very test and its noise,
 with no more travel than the policy. It has two filters, setpoint weights and anti-windup, and two loops get
 two. Figures are medians of {seeds} seeds, with the worst in brackets. The rigs are in
-[benchmarks/tracking](../benchmarks/tracking). The PID's search can miss the best by 2.5%, or 7% with two loops, so
-a ratio that near to 1 is a tie.
+[benchmarks/tracking](../benchmarks/tracking). The PID's search can miss the best by 2.5%, or 7% with two
+loops, so a ratio that near to 1 is a tie.
 
-Where the target is a half, *foresight* shows what the rig allows: commands planned on its exact equations, with
-no noise, and with the load known from the moment that it comes. It is the best plan found, and no proof."""
+Where the target is a half, *foresight* shows what the rig allows: commands planned on its exact equations,
+with no noise, and with the load known from the moment that it comes. It is the best plan found, and no proof."""
 
 
 def attempt(rig, seed, episodes=4, settings=None):
