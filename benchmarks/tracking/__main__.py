@@ -31,7 +31,8 @@ two. Figures are medians of {seeds} seeds, with the worst in brackets. The rigs 
 loops, so a ratio that near to 1 is a tie.
 
 Where the target is a half, *foresight* shows what the rig allows: commands planned on its exact equations,
-with no noise, and with the load known from the moment that it comes. It is the best plan found, and no proof."""
+with no noise, and with the load known from the moment that it comes. It is the best plan found,
+and no proof."""
 
 
 def attempt(rig, seed, episodes=4, settings=None):
