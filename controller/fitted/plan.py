@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from epochq.controller.errors import BadInput
-from epochq.controller.fitted.design import Candidate, Designer, best_of
+from epochq.controller.fitted.design import Designer, best_of
 from epochq.controller.fitted.forecast import Forecasts
 from epochq.controller.fitted.identify import Identified, Surprise, global_model, local_model
 from epochq.controller.fitted.objective import Objective, Stakes
@@ -24,7 +24,7 @@ from epochq.controller.fitted.refinement import predictive_model
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.tabling import Tabler
 from epochq.controller.fitted.tick import Controller
-from epochq.controller.fitted.tracking import Tuner
+from epochq.controller.fitted.tuning import Tuner
 from epochq.controller.plant import Sensor, Spec, actuators_of
 from epochq.controller.ticks import Ticks, tick_dtype
 
@@ -40,8 +40,6 @@ _GOOD_ENOUGH, _SURE_ENOUGH = 0.7, 0.85  # shares of rehearsals: to need no bette
 _PATIENCE = 3  # poor episodes, after which a local model's promises are doubted
 _SURE = 4.0  # in standard errors
 _MOST_CAUTION = 5
-_MOST_TRAVEL, _TRAVEL_PRICE = 0.016, 0.3
-_NO_BETTER = 0.8  # a tracker that leaves this share of the error of doing nothing knows too little to drive
 _INCUMBENCY = 0.03  # what a controller that has worked is worth, beyond its score
 _DRIFTED, _CHANGED = 9.0, 0.4  # an episode's errors: in variances, and as a share of all that happened
 
@@ -80,8 +78,12 @@ def make_plan(request: Request) -> Plan:
                 first_own, changed = progress.episode, surprise.share > _CHANGED
                 samples = samples[samples["episode"] >= first_own * changed]
             series = Series(request.spec, samples, progress.echo, first_own)
-            planner = _plan_to_track if request.spec.setpoints else _plan
-            plan = planner(request, series) if len(series.rows(1)) >= _FEWEST_ROWS else Plan()
+            if len(series.rows(1)) < _FEWEST_ROWS:
+                plan = Plan()
+            elif request.spec.setpoints:
+                plan = _plan_to_track(request, series)
+            else:
+                plan = _GoalPlanner(request, series).plan()
         except np.linalg.LinAlgError:
             plan = Plan(trouble="no model fits the samples; a sensor may be broken")
     return plan._replace(first_own=first_own, changed=changed)
@@ -99,77 +101,91 @@ def _surprise(request: Request) -> Surprise:
 
 
 def _plan_to_track(request: Request, series: Series) -> Plan:
-    last = request.incumbent.model if request.incumbent and _reads_alike(request.incumbent, series) else None
-    found = predictive_model(series, MOST_STATES, last)
-    tuner, gentle = Tuner(series, found, request.beta), min(request.gentleness, 1.0)
-    most_travel = _MOST_TRAVEL / gentle if series.commands.smooth else math.inf
-    controller, outcome = tuner.tuned(most_travel, _TRAVEL_PRICE * gentle)
+    incumbent = _incumbent(request, series)
+    found = predictive_model(series, MOST_STATES, incumbent.model if incumbent else None)
+    controller, outcome = Tuner(series, found, request.beta).tuned(request.gentleness)
     trouble = _trouble(series, found, outcome.failures < 0.5)
-    idle = tuner.rehearsed(tuner.idle)
-    if not found.acting(_SURE) or (outcome.error > _NO_BETTER * idle.error and outcome.risk >= idle.risk):
-        return Plan(trouble=trouble)
-    if request.gentleness > 1:
-        controller, _ = tuner.tuned(outcome.travel / request.gentleness, _TRAVEL_PRICE)
-    return Plan(controller, None, Stakes(0.0, 0.0), trouble)
+    return Plan(controller if found.acting(_SURE) else None, None, Stakes(0.0, 0.0), trouble)
 
 
-def _plan(request: Request, series: Series) -> Plan:
-    objective, progress = Objective(series, request.gamma), request.progress
-    series.ignore_clocks(np.isinf(objective.goal.widths))
-    caution = 1 + min(progress.letdowns, _MOST_CAUTION) / 2
-    beta = BETA if request.beta is None else request.beta
-    design = functools.partial(
-        Designer, series, objective, beta=beta, caution=caution, gentleness=request.gentleness
-    )
-    designer = design(local_model(series, MOST_STATES, objective.goal.centre))
-    best, explorer = designer.regulated(), None
-    # A plant that starts at its goal and falls has nowhere to get to: only a better local model can help it.
-    balancing = objective.starts_well and not objective.finishing and designer.precarious()
-    blind = objective.unknown and not balancing
-    exploring = request.may_explore and (blind or progress.stuck())
-    doubted = progress.poor >= _PATIENCE
-    if exploring or objective.finishing or (not balancing and (doubted or _falls_short(best))):
-        room = max(TABLE_STATES, len(series.sensors)) if len(series.sensors) <= MOST_TABLE_CHANNELS else 0
-        # A local model that knows of more states than a table has room for is the better judge.
-        trusted = designer.found.model.layout.drive - 1 > room > 0 and not (doubted or objective.finishing)
-        designer = design(global_model(series, room or MOST_STATES))
-        best = best_of([designer.regulated(), best if trusted else designer.tried(best.controller)])
-        if room and not blind and (objective.finishing or _falls_short(best)):
-            tabled = Tabler(designer).tabled(best)
-            bolder = not best.verdict.success and tabled.verdict.hope > best.verdict.hope
-            best = tabled if bolder else best_of([best, tabled])
-        if room and exploring and (blind or progress.stuck(promised=not _falls_short(best))):
-            explorer = Tabler(designer).exploring()
-    if blind:
-        return Plan(
-            designer.idle(designer.linear.a), explorer, trouble="no reward has shown yet what the goal is"
+class _GoalPlanner:
+    """`_designer` has the latest model, and `_best` the best controller so far."""
+
+    def __init__(self, request: Request, series: Series) -> None:
+        self._request, self._series = request, series
+        self._objective = objective = Objective(series, request.gamma)
+        series.ignore_clocks(np.isinf(objective.goal.widths))
+        self._designer = self._designer_for(local_model(series, MOST_STATES, objective.goal.centre))
+        self._best = self._designer.regulated()
+        # A plant that starts at its goal and falls has nowhere to get to: only a better local model helps it.
+        self._balancing = objective.starts_well and not objective.finishing and self._designer.precarious()
+        channels = len(series.sensors)
+        self._table_states = max(TABLE_STATES, channels) if channels <= MOST_TABLE_CHANNELS else 0
+
+    def plan(self) -> Plan:
+        objective, progress, explorer = self._objective, self._request.progress, None
+        blind = objective.unknown and not self._balancing
+        exploring = self._request.may_explore and (blind or progress.stuck())
+        doubted = objective.finishing or (progress.poor >= _PATIENCE)
+        if exploring or (not self._balancing and (doubted or self._falls_short())):
+            self._bend(doubted)
+            if self._table_states and not blind and (objective.finishing or self._falls_short()):
+                self._tabulate()
+            if self._table_states and exploring and (blind or progress.stuck(not self._falls_short())):
+                explorer = Tabler(self._designer).exploring()
+        if blind:
+            idle = self._designer.idle(self._designer.linear.a)
+            return Plan(idle, explorer, trouble="no reward has shown yet what the goal is")
+        if incumbent := _incumbent(self._request, self._series):
+            self._defend(incumbent)
+        controller, verdict = self._best
+        stakes = objective.stakes._replace(
+            promised=verdict.success >= _SURE_ENOUGH, flawless=verdict.flawless >= _SURE_ENOUGH
         )
-    incumbent = request.incumbent
-    if incumbent and _reads_alike(incumbent, series):
-        best = _unless_incumbent(incumbent, designer, best, balancing)
-    stakes = objective.stakes._replace(
-        promised=best.verdict.success >= _SURE_ENOUGH, flawless=best.verdict.flawless >= _SURE_ENOUGH
-    )
-    return Plan(best.controller, explorer, stakes, _trouble(series, designer.found, best.verdict.success > 0))
+        return Plan(
+            controller, explorer, stakes, _trouble(self._series, self._designer.found, verdict.success > 0)
+        )
+
+    def _designer_for(self, found: Identified) -> Designer:
+        request = self._request
+        caution = 1 + min(request.progress.letdowns, _MOST_CAUTION) / 2
+        beta = BETA if request.beta is None else request.beta
+        return Designer(self._series, self._objective, found, beta, caution, request.gentleness)
+
+    def _falls_short(self) -> bool:
+        return self._best.verdict.success < _GOOD_ENOUGH
+
+    def _bend(self, doubted: bool) -> None:
+        # A local model that knows of more states than a table has room for is the better judge.
+        trusted = self._designer.found.model.layout.drive - 1 > self._table_states > 0 and not doubted
+        self._designer = designer = self._designer_for(
+            global_model(self._series, self._table_states or MOST_STATES)
+        )
+        self._best = best_of(
+            [designer.regulated(), self._best if trusted else designer.tried(self._best.controller)]
+        )
+
+    def _tabulate(self) -> None:
+        tabled = Tabler(self._designer).tabled(self._best)
+        bolder = not self._best.verdict.success and tabled.verdict.hope > self._best.verdict.hope
+        self._best = tabled if bolder else best_of([self._best, tabled])
+
+    def _defend(self, incumbent: Controller) -> None:
+        kept, best = (
+            self._designer.tried(incumbent, _INCUMBENCY * (not self._objective.finishing)),
+            self._best,
+        )
+        # A model in which the controller that works fails is no judge of another.
+        doubtful = self._series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
+        # Feedback can pass for hidden states, and a balance that works has shown that it needs no more.
+        needless = self._balancing and best.controller.model.layout.drive > incumbent.model.layout.drive
+        self._best = kept if doubtful or needless else best_of([kept, best])
 
 
-def _reads_alike(controller: Controller, series: Series) -> bool:
-    return all(map(np.array_equal, controller.model.channels, series.channels))
-
-
-def _falls_short(candidate: Candidate) -> bool:
-    return candidate.verdict.success < _GOOD_ENOUGH
-
-
-def _unless_incumbent(
-    incumbent: Controller, designer: Designer, best: Candidate, balancing: bool
-) -> Candidate:
-    kept = designer.tried(incumbent, _INCUMBENCY * (not designer.objective.finishing))
-    # A model in which the controller that works fails is no judge of another.
-    doubtful = designer.series.has_own and min(kept.verdict.success, best.verdict.success) < 0.5
-    # Feedback can pass for hidden states, and a balance that works has shown that it needs no more of them.
-    needless = balancing and best.controller.model.layout.drive > incumbent.model.layout.drive
-    return kept if doubtful or needless else best_of([kept, best])
+def _incumbent(request: Request, series: Series) -> Controller | None:
+    """Unless the readings are now taken as other channels."""
+    held = request.incumbent
+    return held if held and all(map(np.array_equal, held.model.channels, series.channels)) else None
 
 
 def _trouble(series: Series, found: Identified, promising: bool) -> str:
