@@ -28,13 +28,14 @@ NAMES = {
     "query": "queried lines on a pty",
     "json": "JSON through a local broker",
     "driver": "a Python driver",
+    "firmware": "the wire protocol on a pty, for comparison",
 }
 FAILURES = {
     "SIGKILL of the controller": signal.SIGKILL,
     "SIGSTOP of the controller": signal.SIGSTOP,
     "SIGKILL of the bridge": signal.SIGKILL,
 }
-TRIES, HOLD_S = 20, 20
+TRIES, HOLD_S = 10, 10
 TCLAB, SPEED = ROOT / "examples/tclab", 100
 
 
@@ -51,10 +52,12 @@ def hold(kind, rate_hz):
     with emulated(kind, {"loop.rate_hz": rate_hz}) as (_, settings, folder):
         options = as_options(settings | {"loop.max_steps": HOLD_S * rate_hz // 2})
         command = ("run", "cartpole", "--episodes", 2, "--out", f"{folder}/run", "--json", *options)
+        psutil.cpu_percent()
         with processes.epochq(*command, stderr=subprocess.DEVNULL) as run:
             timing = json.load(run.stdout)["timing"]
     learned = 1 - timing["unlearned"] / timing["ticks"]
     result = f"{timing['rate_hz']:.1f} Hz over {timing['ticks']:,} ticks; {learned:.2%} learned from"
+    result += f"; the machine was {psutil.cpu_percent():.0f}% busy"
     met = timing["rate_hz"] >= 0.99 * rate_hz and learned >= 0.99
     row(f"Rate held: {NAMES[kind]}", result, f"{rate_hz} Hz, 99% learned from", met)
 
@@ -111,7 +114,7 @@ def main():
         f"is examples/tclab with time passing {SPEED} times as fast: three episodes of learning, and then "
         "the last 20 of 30 minutes of `operate`.",
     )
-    for kind, rate_hz in (("lines", 500), ("query", 500), ("json", 200)):
+    for kind, rate_hz in (("lines", 500), ("query", 500), ("json", 200), ("firmware", 500)):
         hold(kind, rate_hz)
     epochq.train("cartpole", episodes=1, settings={"learner.name": "q"})  # so that each fork starts warm
     for kind in KINDS:

@@ -88,6 +88,11 @@ class Client:
             self._paho.publish(topic, payload)
             self._write_the_rest()
 
+    def acknowledge_now(self) -> None:
+        """A broker without TCP_NODELAY holds each message until the last is acknowledged. Linux only."""
+        if hasattr(socket, "TCP_QUICKACK") and not self.closed.done():
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
     def listen(self, timeout_s: float) -> bool:
         """Block until bytes arrive and read them, which is quicker than the event loop. Say if any did."""
         if self.closed.done() or not select.select([self._socket], [], [], timeout_s)[0]:

@@ -116,10 +116,8 @@ class BridgeTable(Settings):
 
     def check_protocol(self) -> None:
         """That the keys and the kind of link suit it."""
-        stray = self.model_fields_set & set().union(*_KEYS_OF.values()) - _KEYS_OF.get(
-            self.protocol or "", set()
-        )
-        for key in sorted(stray):
+        of_others = set().union(*_KEYS_OF.values()) - _KEYS_OF.get(self.protocol or "", set())
+        for key in sorted(self.model_fields_set & of_others):
             users = " or ".join(f'"{protocol}"' for protocol, keys in _KEYS_OF.items() if key in keys)
             raise BadInput(f"link.{key}: is only for link.protocol = {users}")
         if self.protocol == "lines" and self.scheme != "serial":

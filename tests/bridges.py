@@ -19,6 +19,7 @@ def link_settings(kind, sensors, actuator="motor"):
         "query": lines | {"query": "?", "boot_s": 0},
         "json": {"protocol": "json", "state_topic": "rig/state", "command_topic": "rig/set"},
         "driver": {},
+        "firmware": {},
     }[kind]
     return {f"link.{key}": value for key, value in table.items()}
 

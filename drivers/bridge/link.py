@@ -123,7 +123,7 @@ class BridgeLink(Link):
             lost(self._reason())
 
         if self._ending:
-            await self._ending
+            await asyncio.wait([self._ending])
         try:
             self._lock.acquire()
         except filelock.Timeout:

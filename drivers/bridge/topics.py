@@ -43,8 +43,9 @@ class JsonRig(TextRig):
 
     async def _make_contact(self) -> None:
         self._send_stop()
+        self._subscriber = next(iter(self._clients.values()))
         for topic in self._states:
-            await next(iter(self._clients.values())).subscribe(topic)
+            await self._subscriber.subscribe(topic)
         await self._await_samples()
 
     async def close(self) -> bool:
@@ -61,6 +62,7 @@ class JsonRig(TextRig):
     def _received(self, message: Message) -> None:
         if (form := self._states.get(message.topic)) is None:
             return
+        self._subscriber.acknowledge_now()  # or the next would come late, and be stamped wrongly
         self._latest[message.topic] = message
         numbers = None if message.retain else form.parse(message.payload)  # a retained one is of any age
         if numbers is None or not self._streams[message.topic].add(numbers, perf_counter()):

@@ -22,6 +22,8 @@ _FTDI_MS = 10  # its timer is 16 ms, and a delayed TCP acknowledgement about 40
 _NAGLE_MS = 20
 _SLOW_NETWORK_MS = 30
 _NOTABLE_LOSS, _RUINOUS_LOSS = 0.01, 0.4
+_NOT_OURS = "the device does not speak epochq's protocol; put the [link] table above in a config"
+_QUERY_HINT = "If it answers queries, set link.protocol=lines and link.query"
 
 
 @dataclass
@@ -91,14 +93,9 @@ async def examine(table: LinkTable, task: Task | None, seconds: float) -> Diagno
             raise
         if silence.noise or table.scheme != "serial":
             with contextlib.suppress(LinkError):
-                problem = (
-                    "the device does not speak epochq's protocol; put the [link] table above in a config"
-                )
-                return Suggestion(await listen(table, task, seconds), [problem] if task else [])
+                return Suggestion(await listen(table, task, seconds), [_NOT_OURS] if task else [])
         if table.scheme == "serial":
-            raise LinkError(
-                f"{silence} If it answers queries, set link.protocol=lines and link.query"
-            ) from None
+            raise LinkError(f"{silence} {_QUERY_HINT}") from None
         raise
 
 
@@ -121,7 +118,8 @@ async def diagnose(table: LinkTable, task: Task | None, seconds: float) -> Diagn
             await _check_watchdog(found, conversation)
 
     if welcome.state == device.LATCHED:
-        found.problems.append(f"the emergency stop is latched; `epochq estop --release --link {found.link}`")
+        release = f"; `epochq estop --release --link {found.link}`" * link.guarded
+        found.problems.append(f"the emergency stop is latched{release}")
     if conversation.welcome.boot != welcome.boot:
         found.problems.append("the device rebooted during the test; check its power supply")
     used = [sensor.name for sensor in task.sensors] if task else welcome.sensors

@@ -473,3 +473,9 @@ def test_the_tclab_example_learns_over_the_kits_own_protocol_and_holds_50_degree
         finally:
             board.kill()
     assert np.median(epochq.open_run(tmp_path / "held").ticks()["readings"][-30:]) == pytest.approx(50, abs=2)
+
+
+def test_a_driver_that_a_config_names_is_beside_that_config(tmp_path):
+    (config := tmp_path / "rig.toml").write_text('plant.name = "cartpole"\nlink.url = "driver:rig.py"')
+    assert load_config(config).link["url"] == f"driver:{tmp_path}/rig.py"
+    assert load_config(config, {"link.url": "driver:rig.py"}).link["url"] == "driver:rig.py"
