@@ -46,11 +46,9 @@ class CheckedPolicy(Policy):
 
     def believed(self, ticks: Ticks) -> Ticks:
         """Of the episode that has just ended: none if a sensor lied, and not its last ones if in doubt."""
-        evidence = self._parity.evidence
-        doubted = np.maximum(np.abs(evidence["doubt"]), evidence["repeats"])[evidence["doubt"] != 0].max(
-            initial=0
-        )
-        return ticks[: 0 if self._lying else max(len(ticks) - int(doubted), 0)]
+        doubted = self._parity.evidence[self._parity.evidence["doubt"] != 0]
+        last = int(np.maximum(np.abs(doubted["doubt"]), doubted["repeats"]).max(initial=0))
+        return ticks[: 0 if self._lying else max(len(ticks) - last, 0)]
 
     def _complaint(self, channel: int) -> str:
         sensor, repeats = self._sensors[channel], int(self._parity.evidence[channel]["repeats"])

@@ -35,9 +35,8 @@ class Dither:
     def __call__(self, observation: Observation) -> list[float]:
         self._peak = max(self._straying(observation), self._peak * (1 - 1 / _MEMORY))
         self._size = max(min(_SWELLING * self._size, _STRONGEST * (1 - self._peak / _AT_RISK)), _FAINTEST)
-        self._longest = min(
-            max(self._longest * (1 + _LENGTHENING * (1 - self._peak / _STIRRED)), 1), _LONGEST_HOLD
-        )
+        lengthened = self._longest * (1 + _LENGTHENING * (1 - self._peak / _STIRRED))
+        self._longest = min(max(lengthened, 1), _LONGEST_HOLD)
         if not self._left:
             self._hold = 1 + int(self._random.random() * (self._longest + 1))
             self._left = len(_SHAPE) * self._hold

@@ -13,10 +13,10 @@ from epochq.controller.fitted.experience import OPEN, Experience
 from epochq.controller.fitted.sensor_check import COUNTS_UNSEEN, EVIDENCE, THRESHOLDS, Parity, replay
 from epochq.controller.plant import Floats
 
-_ONE_WAY, _TWO_WAY = (0.65, 0.5), (0.9, 0.75)
+_ONE_WAY, _TWO_WAY = (0.65, 0.5), (0.9, 0.6)
 """Shares of full power that a sound rig may lose, with a reading that moves and with one that is still. A
 motor that drives both ways has friction as well as loads."""
-_LEAST_PUSH, _COUNTS_PUSHED = 0.08, 12  # what must move a reading in the end: a share of it, and counts more
+_LEAST_PUSH, _COUNTS_PUSHED = 0.08, 12  # what must move a reading in the end: a share of it, plus counts
 _QUIET = 0.15  # the share of it to which the samples' residuals are smoothed
 _SMOOTHINGS = np.array([1, 2, 3, 5, 8, 12, 20, 32])  # in ticks
 _LOAD_TICKS = 12  # for each tick of smoothing
@@ -51,9 +51,8 @@ def thresholds_for(known: Experience, parity: Parity) -> NDArray[Any]:
     counts = np.where(known.moves > most["finest_count"], known.moves, math.inf).min(axis=0)
     most["still"] = np.maximum(lost_still * np.maximum(step.push, usual_move / 5), worst)
     most["unseen"] = np.maximum(_UNSEEN * spans, COUNTS_UNSEEN * counts)
-    most["least_push"] = _LEAST_PUSH + _COUNTS_PUSHED * (counts / reach).min(
-        initial=math.inf, where=reach > 0
-    )
+    finest = (counts / reach).min(initial=math.inf, where=reach > 0)
+    most["least_push"] = _LEAST_PUSH + _COUNTS_PUSHED * finest
     most["longest_run"] = _RUN_MARGIN * sound["repeats"].max(axis=0)
     # Far from its samples, the model of a plant that falls or swings round can be wrong in any way.
     if step.falls or model.channels.period.any():

@@ -19,10 +19,8 @@ from epochq.controller.jit import bind, inline, lean
 from epochq.controller.plant import Floats
 
 _MARGIN = 0.1  # of the span of a sensor's limits
-_ERROR_WEIGHT, _ERROR_KEPT = (
-    2.0,
-    0.98,
-)  # the margin for each unit of error, and the share that outlasts a tick
+_ERROR_WEIGHT = 2.0  # the further margin for each unit of a forecast's error
+_ERROR_KEPT = 0.98  # the share of that error which is remembered a tick later
 _WIDENING = 1.1  # of the region that the samples cover
 _FEWEST_AHEAD, _MOST_AHEAD, _AHEAD_S, _DELAYS_AHEAD = 50, 200, 0.5, 3  # in ticks, seconds and dead times
 _FORECAST_AGE = 20  # the ticks for which one forecast is compared with what happens
@@ -53,10 +51,8 @@ class LookAhead(NamedTuple):
     def of(cls, controller: Controller, memory: Memory, ticks: int) -> "LookAhead":
         """With no limits yet."""
         model, twin = controller.model, Memory.of(controller)
-        (middle, errors), (latest, kept) = (
-            np.zeros((2, len(model.values))),
-            np.zeros((2, ticks, len(model.values))),
-        )
+        middle, errors = np.zeros((2, len(model.values)))
+        latest, kept = np.zeros((2, ticks, len(model.values)))
         originals, copies = (
             tuple(part.view(np.int64) for part in each if isinstance(part, np.ndarray))
             for each in (memory, twin)
@@ -76,11 +72,8 @@ class DecisionModule:
         self._ahead = ahead = LookAhead.of(controller, memory, int(min(ticks, _MOST_AHEAD)))
         _keep_within_limits(known, ahead)
         self._first_wait = _FIRST_WAIT
-        if (
-            known.step.falls
-            and controller.regulator.reach == math.inf
-            and not (proven or known.spec.setpoints)
-        ):
+        balances = known.step.falls and controller.regulator.reach == math.inf and not known.spec.setpoints
+        if balances and not proven:
             _keep_to_the_samples(known, ahead)
             self._first_wait = _PROBATION_WAIT
         self._stays_safe = functools.partial(bind(stays_safe, controller, ahead, 0), controller, ahead)
@@ -126,10 +119,8 @@ def _keep_within_limits(known: Experience, ahead: LookAhead) -> None:
             # An open side is put far enough away.
             low, high = np.clip(sensor.limits, wanted.min() - 1e6 * nearer, wanted.max() + 1e6 * nearer)
             margin = _MARGIN * min(high - low, 2 * nearer)
-            low, high = (
-                low + min(margin, (wanted.min() - low) / 2),
-                high - min(margin, (high - wanted.max()) / 2),
-            )
+            low += min(margin, (wanted.min() - low) / 2)
+            high -= min(margin, (high - wanted.max()) / 2)
             ahead.middle[channel], ahead.room[channel] = low / 2 + high / 2, high / 2 - low / 2
 
 
