@@ -40,7 +40,7 @@ class LookAhead(NamedTuple):
     kept: Floats
     """An earlier forecast, which is being compared with what happens."""
     errors: Floats
-    """The largest that those have lately had."""
+    """The most by which the plant has lately been nearer to a limit than those said."""
     twin: Memory
     """What the policy is played in."""
     originals: tuple[Ints, ...]
@@ -154,7 +154,7 @@ def stays_safe(controller: Controller, ahead: LookAhead, age: int) -> bool:
                 twin.state[model.first[channel]] - ahead.middle[channel], period
             )
             if age and not tick:
-                error = abs(short_way(offset - ahead.kept[age, channel], period))
+                error = abs(offset) - abs(ahead.kept[age, channel])
                 errors[channel] = max(error, _ERROR_KEPT * errors[channel])
             if not abs(offset) + _ERROR_WEIGHT * errors[channel] <= ahead.room[channel]:
                 return False
