@@ -24,7 +24,6 @@ _ERROR_KEPT = 0.98  # the share of that error which is remembered a tick later
 _WIDENING = 1.1  # of the region that the samples cover
 _FEWEST_AHEAD, _MOST_AHEAD, _AHEAD_S, _DELAYS_AHEAD = 50, 200, 0.5, 3  # in ticks, seconds and dead times
 _FORECAST_AGE = 20  # the ticks for which one forecast is compared with what happens
-_PROBATION_WAIT = 400  # ticks: each failed try shakes a plant that a poor fallback is slow to calm
 _FIRST_WAIT, _FORGIVING = 25, 2000  # ticks: to wait after a hand-back, and to drive for a wait to be halved
 
 
@@ -75,7 +74,8 @@ class DecisionModule:
         balances = known.step.falls and controller.regulator.reach == math.inf and not known.spec.setpoints
         if balances and not proven:
             _keep_to_the_samples(known, ahead)
-            self._first_wait = _PROBATION_WAIT
+            # Each failed try shakes a plant that a poor fallback is slow to calm, so it gets one.
+            self._first_wait = known.spec.max_steps
         self._stays_safe = functools.partial(bind(stays_safe, controller, ahead, 0), controller, ahead)
         self._driven = self._age = self._wait = self._next_wait = 0
 
