@@ -63,6 +63,8 @@ class StandIn:
                 self._down.clear()
 
     def _received(self, data: bytes) -> None:
+        if self._error:  # serving is about to end, and a reply now would give the host another cause
+            return
         try:
             replies = self.device.receive(data)
         except Exception as error:  # the event loop would only log it, and leave the device armed
