@@ -28,6 +28,8 @@ class Script(NamedTuple):
     """The channels' values, if not those that the plant has started from."""
     unrest: float = 1.0
     """The share of the fit's process noise that is taken to be real, and not the model's own error."""
+    lag: float = 0.0
+    """The longest that the plant may have beyond the model's, in ticks, on top of the usual doubt."""
 
     @classmethod
     def steady(cls, episodes: int, ticks: int, actuators: int) -> "Script":
@@ -82,12 +84,13 @@ class StandIns:
         room = np.where(model.channels.period > 0, np.inf, 20 * (box.high - box.low))
         least, most = np.transpose([sensor.bounds for sensor in series.sensors])
         low, high = np.maximum(box.low - room, least), np.minimum(box.high + room, most)
+        lateness = script.lag + caution * (_MOST_LATENESS + _DELAY_SPREAD * model.drive.mean_delay)
         self._plants = [
             _StandIn(
                 found.drawn(rng) if number else model,
                 start,
                 np.exp(caution * _GAIN_SPREAD * bool(number) * rng.normal(size=model.layout.actuators)),
-                caution * (_MOST_LATENESS + _DELAY_SPREAD * model.drive.mean_delay) * number / count,
+                lateness * number / count,
                 script.unrest * found.process_noise * rng.normal(size=(ticks, len(low))),
                 found.sensor_noise * rng.normal(size=(ticks, len(low))),
                 script.setpoints[number],

@@ -1,11 +1,13 @@
 """Judges a tracker by rehearsing steps of the setpoints, and then of a load, on the stand-ins."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from epochq.controller.fitted.goal import Box
 from epochq.controller.fitted.identify import Identified
+from epochq.controller.fitted.model import Model
 from epochq.controller.fitted.schedule import Schedule
 from epochq.controller.fitted.series import Series
 from epochq.controller.fitted.signals import Flags
@@ -18,6 +20,7 @@ _EPISODES, _STEPS = 6, 3
 _FEWEST_TICKS, _USUAL_TICKS, _MOST_TICKS = 40, 250, 2000  # for each step
 _LOAD = 0.3  # in commands, whose range is 2
 _CAUTION, _UNREST = 0.5, 0.4  # see `StandIns` and `Script`
+_WELL_RESOLVED, _HIDDEN_LAG = 100, 0.6  # ticks to cross, and the share of any further ones
 _NO_OFFSET = 2e-4  # of a setpoint's range
 _FAILURE, _MARGIN = 5.0, 0.3  # the cost of failing, and the share of the room before a limit that is kept
 
@@ -44,7 +47,7 @@ class StepTest:
         needed[-2:, schedule.channels] = schedule.low, schedule.high
         self._needed = np.sort(needed, axis=0)[[0, -1]]
         """The least and the most of each channel that the task itself calls for."""
-        rng = np.random.default_rng(0)
+        self._crossing, rng = _ticks_to_cross(found.model, schedule), np.random.default_rng(0)
         self._script = self._scripted(rng)
         low, high = np.sort(np.vstack([*series.extent(), needed]), axis=0)[[0, -1]]
         box = Box(low, high + (low == high), series.channels.period > 0)
@@ -92,15 +95,22 @@ class StepTest:
         loads[:, -(ticks // 2) :] = _LOAD * (-1) ** np.arange(_EPISODES)[:, None, None]
         # A start may rest on a stop, which no model knows of, so half of them are well clear.
         starts = np.repeat([self._series.starts()[-1], self._middle], _EPISODES // 2, axis=0)
-        return Script(setpoints.repeat(ticks, axis=1), loads, starts, _UNREST)
+        # At a tick far faster than the plant, a lag may be too long for any model to have found it.
+        lag = _HIDDEN_LAG * max(self._crossing - _WELL_RESOLVED, 0)
+        return Script(setpoints.repeat(ticks, axis=1), loads, starts, _UNREST, lag)
 
     def _ticks_per_step(self) -> int:
-        """As in training, unless that is far from how long full commands take for a third of each range."""
-        schedule = self._schedule
-        a, b = self._model.linearised(schedule.centre.slopes)
-        places, moved, crossing = self._model.values[schedule.channels], b, 0
-        while crossing < _MOST_TICKS and not np.all(np.abs(moved[places]).sum(axis=1) > schedule.spans / 3):
-            moved, crossing = a @ moved + b, crossing + 1
-        fewest = max(_FEWEST_TICKS, 3 * crossing * (crossing < _MOST_TICKS))
-        most = min(max(_USUAL_TICKS, 10 * crossing, 20 * self._series.commands.limits.hold), _MOST_TICKS)
+        """As in training, unless that is far from the plant's own pace."""
+        fewest = max(_FEWEST_TICKS, 3 * self._crossing)
+        most = min(
+            max(_USUAL_TICKS, 10 * self._crossing, 20 * self._series.commands.limits.hold), _MOST_TICKS
+        )
         return min(max(ticks_per_setpoint(self._series.spec), fewest), most)
+
+
+def _ticks_to_cross(model: Model, schedule: Schedule) -> int:
+    """For full commands to move each tracked channel by a third of its range, or half as far as they can."""
+    a, b = model.linearised(schedule.centre.slopes)
+    responses = itertools.accumulate(range(_MOST_TICKS), lambda moved, _: a @ moved + b, initial=b)
+    moves = np.nan_to_num([np.abs(one[model.values[schedule.channels]]).sum(axis=1) for one in responses])
+    return int(np.argmax(moves >= np.minimum(schedule.spans / 3, moves.max(axis=0) / 2), axis=0).max())
