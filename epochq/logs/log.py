@@ -18,6 +18,7 @@ MOST_ROWS = 5_000_000
 _FEWEST_ROWS = 3
 _SPARSE = 0.4  # a column with this share of empty cells was written only now and then
 _OUTAGE = 3.0  # in its usual intervals
+_FAINTEST = 0.005  # in full scales; milli- for a whole unit is 0.001
 _OVERDRIVE, _GARBLED = 5.0, 0.005  # in full scales, and as a share of the rows
 
 
@@ -126,7 +127,12 @@ def _described(log: Log, header: list[str], columns: Columns, found: dict[Wanted
 
 
 def _without_wild(commands: Floats, wanted: Wanted, most: float) -> Floats:
-    """A few commands far beyond the task's `most` were garbled. Many are in other units."""
+    """A few commands far beyond the task's `most` were garbled. Many, or only tiny ones, have other units."""
+    if wanted.options.scale is None and 0 < (largest := np.nanmax(np.abs(commands))) < _FAINTEST * most:
+        raise BadInput(
+            f"{wanted.name} reaches only {largest:.4g}, and the task's {most:g}; "
+            f"set logs.columns.{wanted.name}.scale, to 1 if that is right"
+        )
     wild = (np.abs(commands) > _OVERDRIVE * most) & (wanted.options.scale is None)
     if wild.mean() > _GARBLED:
         raise BadInput(

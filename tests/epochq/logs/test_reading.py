@@ -187,6 +187,7 @@ def test_ticks_past_a_limit_are_left_out():
         (csv().replace(".", ","), {}, "header has 4 cells and its rows 8"),
         (csv(CLEAN.assign(time=3.0)), {}, "time does not rise"),
         (csv(CLEAN.assign(torque=100 * CLEAN.torque)), {}, "torque reaches 100, .*torque.scale"),
+        (csv(CLEAN.assign(torque=CLEAN.torque / 1000)), {}, "torque reaches only 0.001, .*torque.scale"),
         (csv(CLEAN.assign(position=np.degrees(CLEAN.position))), {}, "position turns too far"),
         (csv(), {"task__sensors__velocity__limits": [-0.1, 0.1]}, "velocity is mostly past its limits"),
         (csv(CLEAN.assign(time=6000 * TIMES)), {"task__rate_hz": 1}, "60 s apart"),
