@@ -12,6 +12,10 @@ from epochq.controller.plant import Sensor
 from epochq.plants.task_table import HUGE
 
 _LEAST_LEAP, _LEAP = 0.1, 5.0  # as a share of the span of the limits, and in largest moves so far
+_LEAST_LEAP_OUT, _LEAP_TO_CODE = (
+    0.01,
+    2.0,
+)  # the same, for a leap past a limit, and one to an error code there
 _TICKS_TO_KNOW = 4  # how a sensor moves; until then, a leap within the limits is believed
 _ERROR_CODES = (85.0, -127.0)  # of a DS18B20 after a reboot, and of its Arduino library when it is missing
 
@@ -22,20 +26,27 @@ class _Gate:
     def __init__(self, low: float, high: float, value: float) -> None:
         near, far = sorted([abs(value - low), abs(high - value)])
         self.last, self._low, self._high = value, low, high
-        self._leap = _LEAST_LEAP * (high - low if far < HUGE else 2 * near)
+        self._span, self._largest = high - low if far < HUGE else 2 * near, 0.0
         self._ticks, self._dropped, self._doubted, self._code = 0, 0, math.nan, math.nan
 
     def passes(self, value: float) -> bool:
         move, self._ticks = abs(value - self.last), self._ticks + 1
-        if move <= self._leap:
+        if move <= self._leap_to(value):
             self._code = self._doubted if self._dropped else self._code
         elif self._may_drop(value):
             self._doubted, self._dropped = value, self._dropped + 1
             return False
-        if _LEAP * move > self._leap and self._allows(self.last):
-            self._leap = _LEAP * move
+        if move > self._largest and self._allows(self.last):
+            self._largest = move
         self.last, self._dropped = value, 0
         return True
+
+    def _leap_to(self, value: float) -> float:
+        """The largest move that is believed at once. Less will do where it would end the episode."""
+        if self._allows(value) or self._ticks <= _TICKS_TO_KNOW:
+            return max(_LEAST_LEAP * self._span, _LEAP * self._largest)
+        pace = _LEAP_TO_CODE if value in _ERROR_CODES else _LEAP
+        return max(_LEAST_LEAP_OUT * self._span, pace * self._largest)
 
     def _may_drop(self, value: float) -> bool:
         """Once, or twice in a row for an error code. A value that has come and gone is taken to be one."""

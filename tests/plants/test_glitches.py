@@ -40,3 +40,13 @@ def test_a_reading_that_runs_away_is_never_held_back(seed):
 
 def test_a_sensor_that_really_leaps_is_held_back_only_once():
     assert filtered([10] * 5 + [40, 41, 10, 45, 70])[5:] == [10, 41, 10, 45, 70]
+
+
+@pytest.mark.parametrize(("last", "glitch"), [(80, 85), (82, 85), (80, 86)])
+def test_a_short_leap_past_a_limit_is_a_glitch_if_the_sensor_is_slow(last, glitch):
+    climb = np.arange(last - 7, last + 1).tolist()
+    assert filtered([*climb, glitch, last], (0, 84)) == [*climb, last, last]
+
+
+def test_a_steady_climb_through_a_limit_is_believed_even_at_an_error_code():
+    assert filtered(list(range(75, 88)), (0, 84)) == list(range(75, 88))
