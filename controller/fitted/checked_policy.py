@@ -11,7 +11,7 @@ from epochq.controller.fitted.policy import FittedPolicy
 from epochq.controller.fitted.sensor_check import SOUND, Parity, check
 from epochq.controller.fitted.sensor_thresholds import thresholds_for
 from epochq.controller.jit import bind
-from epochq.controller.plant import Action, Observation
+from epochq.controller.plant import Action, Observation, Sensor
 from epochq.controller.policy import Policy
 from epochq.controller.ticks import Ticks
 
@@ -34,7 +34,8 @@ class CheckedPolicy(Policy):
         action = self._policy.act(observation, applied, trusted)
         if (channel := self._check(trusted)) != SOUND:
             self._lying = True
-            raise SensorFault(self._complaint(channel))
+            repeats = int(self._parity.evidence[channel]["repeats"])
+            raise sensor_fault(self._sensors[channel], self._policy.memory.measured[channel], repeats)
         return action
 
     def aim(self, setpoints: Sequence[float]) -> None:
@@ -50,11 +51,11 @@ class CheckedPolicy(Policy):
         last = int(np.maximum(np.abs(doubted["doubt"]), doubted["repeats"]).max(initial=0))
         return ticks[: 0 if self._lying else max(len(ticks) - last, 0)]
 
-    def _complaint(self, channel: int) -> str:
-        sensor, repeats = self._sensors[channel], int(self._parity.evidence[channel]["repeats"])
-        reading = f"{self._policy.memory.measured[channel]:.4g} {sensor.unit}".rstrip()
-        symptom = f"has read {reading} for {repeats + 1:,} ticks" if repeats > 2 else f"reads {reading}"
-        return (
-            f"the sensor {sensor.name} has stopped answering to the commands (it {symptom}); check the "
-            "sensor, the power and that nothing is jammed, or set learner.check_sensors = false"
-        )
+
+def sensor_fault(sensor: Sensor, value: float, repeats: int = 0) -> SensorFault:
+    reading = f"{value:.4g} {sensor.unit}".rstrip()
+    symptom = f"has read {reading} for {repeats + 1:,} ticks" if repeats > 2 else f"reads {reading}"
+    return SensorFault(
+        f"the sensor {sensor.name} has stopped answering to the commands (it {symptom}); check the "
+        "sensor, the power and that nothing is jammed, or set learner.check_sensors = false"
+    )

@@ -15,6 +15,7 @@ from epochq.controller.fitted.samples import joined
 from epochq.controller.fitted.sensor_check import EVIDENCE, THRESHOLDS, Parity, check, replay
 from epochq.controller.fitted.simplex import DecisionModule, LookAhead, stays_safe
 from epochq.controller.fitted.tick import Controller, Memory
+from epochq.controller.fitted.watch import Watch, WatchedPolicy
 from epochq.controller.jit import bind
 from epochq.controller.plant import Spec
 from epochq.controller.policy import Policy
@@ -44,8 +45,14 @@ class Guards:
                 learned = Candidate(self._checked or policy, DecisionModule(known, policy.memory, proven))
         if spec.fallback:
             self.driver = PolicyWithFallback(spec, learned, dither)
+        self.watch = Watch(spec, samples, blind=self.driver is None) if check_sensors else None
+        """With no driver, whoever chooses the actions has to call it."""
+        if self.driver and self.watch and self.watch.aims:
+            self.driver = WatchedPolicy(self.driver, self.watch)
 
     def believed(self, ticks: Ticks) -> Ticks:
+        if self.watch and self.watch.alarmed:
+            return ticks[:0]
         return self._checked.believed(ticks) if self._checked else ticks
 
 

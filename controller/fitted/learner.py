@@ -87,6 +87,8 @@ class FittedLearner(Learner):
         self, action: Any, reward: float, observation: Observation, terminated: bool, learn: bool
     ) -> Action:
         if self._driver is None:
+            if self._guards.watch:
+                self._guards.watch(observation, action, learn)
             return self._excitation.blindly(observation, action)
         best = self._driver.act(observation, action, learn)
         return self._excitation.instead_of(best, self._epsilon) if self._epsilon else best

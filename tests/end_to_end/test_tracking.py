@@ -232,5 +232,6 @@ def test_a_resumed_run_goes_on_exactly(trained, tmp_path):
 
 
 def test_an_actuator_that_does_nothing_is_named_and_nothing_counts_as_learned():
-    result = epochq.train("servo", 2, settings={"plant.top_speed": 1e-12, "plant.noise": 1})
+    dead = {"plant.top_speed": 1e-12, "plant.noise": 1, "learner.check_sensors": False}
+    result = epochq.train("servo", 2, settings=dead)
     assert not result.policy.learned and "motor has no effect" in result.diagnosis

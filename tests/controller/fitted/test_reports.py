@@ -11,7 +11,7 @@ from tests.controller.fitted.bench import Oven, Pole, finish, play, trained, wit
 
 
 def summary_of(plant, episodes):
-    result = epochq.train(plant, episodes)
+    result = epochq.train(plant, episodes, settings={"learner.check_sensors": False})
     assert result.diagnosis
     assert result.as_json()["diagnosis"] == result.diagnosis
     return summarize("rig", plant, result)
