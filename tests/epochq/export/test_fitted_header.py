@@ -145,7 +145,9 @@ class Header:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(FittedPolicy, "act", stand_in)
             patch.setattr(FittedPolicy, "reset", lambda _: (reset(shadow), controller.reset()))
-            options = {"settings": self.case.settings, "start_from": self.folder / "run", "frozen": True}
+            # The sensor check reads the memory of the policy, which the stand-in never writes.
+            settings = (self.case.settings or {}) | {"learner.check_sensors": False}
+            options = {"settings": settings, "start_from": self.folder / "run", "frozen": True}
             result = epochq.train(self.case.plant, episodes, seed=1, **options)
         assert len(ours) >= sum(episode.steps for episode in result.episodes)
         assert min(episode.reward for episode in result.episodes) >= self.case.reward
