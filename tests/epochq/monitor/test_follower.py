@@ -65,8 +65,8 @@ def test_retained_messages_are_fetched_from_a_broker_that_keeps_them_from_wildca
     """mosquitto does as RabbitMQ does, when a subscription asks for no retained messages."""
     subscribe = mqtt_client.mqtt.Client.subscribe
 
-    def as_rabbitmq(client, topic, options):
-        options.retainHandling = 2 * ("+" in topic)
+    def as_rabbitmq(client, topic, qos, _):
+        options = mqtt_client.SubscribeOptions(qos, retainHandling=2 * ("+" in topic))
         return subscribe(client, topic, options=options)
 
     async def follow():
