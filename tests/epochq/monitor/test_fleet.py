@@ -164,7 +164,7 @@ def test_stop_all_reaches_runs_that_had_started_unheard_and_no_later_one():
 @pytest.mark.parametrize(
     "payload",
     [b"{", b"\xff", b"[" * 100_000, b"null", status(version=2), status(reason="x" * 300_000)],
-    ids=len,
+    ids=["torn", "not text", "deep", "null", "newer", "huge"],
 )
 def test_a_malformed_message_is_counted_and_changes_nothing(payload):
     fleet = filled()
