@@ -8,7 +8,7 @@ demo: .venv/.run
 	$(BIN)/epochq run cartpole --episodes 15
 
 test: lint parts
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
