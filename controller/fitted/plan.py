@@ -105,7 +105,10 @@ def _plan_to_track(request: Request, series: Series) -> Plan:
     found = predictive_model(series, MOST_STATES, incumbent.model if incumbent else None)
     controller, outcome = Tuner(series, found, request.beta).tuned(request.gentleness)
     trouble = _trouble(series, found, outcome.failures < 0.5)
-    return Plan(controller if found.acting(_SURE) else None, None, Stakes(0.0, 0.0), trouble)
+    # A plant that falls shows little of its actuators before it is down, and a guess then shows more.
+    known = found.acting(_SURE) or request.progress.failed
+    worse = incumbent and outcome.failures > 0.5  # than one that has worked
+    return Plan(controller if known and not worse else None, None, Stakes(0.0, 0.0), trouble)
 
 
 class _GoalPlanner:

@@ -53,6 +53,29 @@ sensors = { air = { limits = [5, 43] }, core = {} }
 actuators = { heater = { range = [0, 1] }, cooler = { range = [0, 1] } }
 setpoints.core = { range = [12, 40] }
 """
+MAGLEV = """
+class Maglev:
+    def reset(self, rng):
+        self.rng, self.gap, self.speed, self.current = rng, rng.uniform(9.8, 10.2), 0.0, 0.9
+
+    def advance(self, actuators, dt):
+        self.current += dt * (actuators["coil"] - self.current) / 0.005
+        self.speed += dt * 9800 * (1 - (20 * self.current / (self.gap + 8)) ** 2)
+        self.gap += dt * self.speed
+
+    def read(self):
+        return {"gap": round(self.rng.normal(self.gap, 0.005), 2)}
+"""
+MAGLEV_TASK = """
+plant.physics = "maglev.py:Maglev"
+[task]
+reward = "track"
+rate_hz = 500
+max_steps = 1500
+sensors.gap = { limits = [2, 20] }
+actuators.coil = { range = [0, 2] }
+setpoints.gap = { range = [8, 12], tolerance = 0.1 }
+"""
 
 
 class Trained:
@@ -223,6 +246,15 @@ def test_another_task_on_the_plant_learns_from_its_samples_before_it_moves(train
         assert epochq.train(RIGS / "servo.toml", 1, settings=settings, **start).episodes[0].reward > 700
     with pytest.raises(epochq.BadInput, match="--frozen"):
         epochq.train(RIGS / "servo.toml", 1, settings=wider, frozen=True, **start)
+
+
+def test_a_plant_that_is_down_before_its_actuator_has_shown_much_is_still_learned(tmp_path):
+    (tmp_path / "maglev.py").write_text(MAGLEV)
+    (config := tmp_path / "maglev.toml").write_text(MAGLEV_TASK)
+    result = epochq.train(config, 5, seed=20)
+    assert result.episodes[0].steps < 30 and result.episodes[-1].outcome == "truncated"
+    readings, _ = drive(result.policy, config, [11] * 400)
+    assert readings[-50:].mean() == pytest.approx(11, abs=0.05)
 
 
 def test_a_resumed_run_goes_on_exactly(trained, tmp_path):
