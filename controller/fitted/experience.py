@@ -23,9 +23,7 @@ class Experience:
         self.moves = np.abs(channels.shortest(np.diff(self.values, axis=0)))[self.follows[1:]]
         """Their sizes, from tick to tick."""
         self.seen = np.quantile(self.values, [0.001, 0.999], axis=0).T
-        self.limits = np.array(
-            [(not sensor.wraps and sensor.limits) or OPEN for sensor in self.sensors], float
-        )
+        self.limits = np.array([sensor.bounds for sensor in self.sensors], float)
         self.spans = np.ptp(np.where(np.isfinite(self.limits), self.limits, self.seen), axis=1)
         """From limit to limit. Where there is none, the samples stand in."""
         self.step = StepResponse.of(controller.model, controller.commands.off, self.values, self.spans)

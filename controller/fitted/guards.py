@@ -17,7 +17,7 @@ from epochq.controller.fitted.simplex import DecisionModule, LookAhead, stays_sa
 from epochq.controller.fitted.tick import Controller, Memory
 from epochq.controller.fitted.watch import Watch, WatchedPolicy
 from epochq.controller.jit import bind
-from epochq.controller.plant import Spec
+from epochq.controller.plant import Setpoint, Spec
 from epochq.controller.policy import Policy
 from epochq.controller.ticks import Ticks
 
@@ -28,6 +28,7 @@ class Guards:
     def __init__(
         self,
         spec: Spec,
+        aims: tuple[Setpoint, ...],
         policy: Policy | None,
         samples: Ticks,
         check_sensors: bool,
@@ -45,7 +46,7 @@ class Guards:
                 learned = Candidate(self._checked or policy, DecisionModule(known, policy.memory, proven))
         if spec.fallback:
             self.driver = PolicyWithFallback(spec, learned, dither)
-        self.watch = Watch(spec, samples, blind=self.driver is None) if check_sensors else None
+        self.watch = Watch(spec, aims, samples, blind=self.driver is None) if check_sensors else None
         """With no driver, whoever chooses the actions has to call it."""
         if self.driver and self.watch and self.watch.aims:
             self.driver = WatchedPolicy(self.driver, self.watch)

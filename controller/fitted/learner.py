@@ -151,7 +151,7 @@ class FittedLearner(Learner):
         return TablePolicy(np.zeros(1, np.int32), np.full(1, np.nan), ((),) * len(self.spec.sensors))
 
     def frozen(self) -> Learner:
-        guards = functools.partial(Guards, self.spec, check_sensors=self.options.check_sensors)
+        guards = functools.partial(Guards, self.spec, self._aims, check_sensors=self.options.check_sensors)
         return Frozen(self, lambda: guards(self._best, self._samples).driver or self.policy())
 
     def save(self) -> Arrays:
@@ -248,7 +248,7 @@ class FittedLearner(Learner):
         driver = explorer or (best if best and best.learned else None)
         check, dither = self.options.check_sensors, random.Random(f"dither {self.seed} {progress.episode}")
         proven = bool(progress.streak and progress.length)  # by an episode of its own, and not by a log
-        self._guards = Guards(self.spec, driver, self._samples, check, dither, proven)
+        self._guards = Guards(self.spec, self._aims, driver, self._samples, check, dither, proven)
         self._driver = self._guards.driver
         shaking = (
             epsilon is None

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from epochq.controller.fitted.checked_policy import sensor_fault
-from epochq.controller.fitted.gentle_trial import aims_of
 from epochq.controller.fitted.runaway import Climb, Freeze, Silence, Stall, has_moved, way_to_go
 from epochq.controller.fitted.signals import Commands
-from epochq.controller.plant import Action, Floats, Observation, Spec
+from epochq.controller.plant import Action, Floats, Observation, Setpoint, Spec
 from epochq.controller.policy import Policy
 from epochq.controller.ticks import Ticks
 
@@ -17,12 +16,10 @@ from epochq.controller.ticks import Ticks
 class Watch:
     """Raises `SensorFault`. It is `blind` if the commands are random."""
 
-    def __init__(self, spec: Spec, samples: Ticks, blind: bool) -> None:
+    def __init__(self, spec: Spec, aims: tuple[Setpoint, ...], samples: Ticks, blind: bool) -> None:
         self._spec, self._samples, self._blind, self._commands = spec, samples, blind, Commands.of(spec)
         self.aims = [
-            aim
-            for aim in aims_of(spec)
-            if spec.sensors[aim.sensor].limits and not spec.sensors[aim.sensor].wraps
+            aim for aim in aims if spec.sensors[aim.sensor].limits and not spec.sensors[aim.sensor].wraps
         ]
         self._off = np.clip(self._commands.off, -1, 1)
         self._tests: list[tuple[int, Stall | Silence | Freeze]] = []
